@@ -1,0 +1,38 @@
+"""SuSiE and half-sibling regression in JAX.
+
+The functions here check their input, compute in float64 and return NumPy.
+Their twins in `jaxstats.core` are for `jit` and `vmap`.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxstats import core as core
+
+# Resolved on first use, so that the command line starts without importing JAX.
+_HOMES = {
+    "api.failures": ["ConvergenceWarning"],
+    "api.lasso": ["cv_lasso"],
+    "api.projection": ["nearest_pd"],
+    "api.siblings": ["half_sibling"],
+    "api.susie_fit": ["CredibleSet", "SusieFit"],
+    "api.susie_models": ["susie", "susie_ss"],
+    "study.engine": ["run_study"],
+}
+_HOME_OF = {name: module for module, names in _HOMES.items() for name in names}
+__all__ = ["core", *_HOME_OF]  # noqa: PLE0604
+
+
+def __getattr__(name: str) -> Any:
+    if name == "core":
+        return importlib.import_module("jaxstats.core")
+    if name not in _HOME_OF:
+        raise AttributeError(f"module 'jaxstats' has no attribute {name!r}")
+    value = getattr(importlib.import_module(f"jaxstats.{_HOME_OF[name]}"), name)
+    globals()[name] = value
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

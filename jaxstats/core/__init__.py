@@ -1,0 +1,28 @@
+"""The models as pure JAX functions, for `jit` and `vmap`.
+
+Shapes are fixed, dtype follows the inputs, and failure is a `Status` in the result.
+"""
+
+from jaxstats.core.ibss.fit import SusieResult
+from jaxstats.core.ibss.models import susie, susie_ss
+from jaxstats.core.ibss.options import SusieOptions
+from jaxstats.core.ibss.sets import CredibleSets
+from jaxstats.core.lasso.cross_validation import LassoResult, cv_lasso
+from jaxstats.core.projection import Projection, nearest_pd
+from jaxstats.core.siblings import HalfSiblingResult, half_sibling
+from jaxstats.core.status import Status
+
+__all__ = [
+    "CredibleSets",
+    "HalfSiblingResult",
+    "LassoResult",
+    "Projection",
+    "Status",
+    "SusieOptions",
+    "SusieResult",
+    "cv_lasso",
+    "half_sibling",
+    "nearest_pd",
+    "susie",
+    "susie_ss",
+]

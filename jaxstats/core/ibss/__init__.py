@@ -1,0 +1,1 @@
+"""SuSiE: every kind of input becomes a `Problem` for one IBSS loop."""

@@ -1,0 +1,107 @@
+"""Credible sets with their purity, in fixed shapes."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from jaxstats.core.ibss.operators import Operator
+from jaxstats.core.numerics import record
+
+_TILE = 16
+
+
+@record
+class CredibleSets:
+    """One row for each effect. Rows that are not `valid` are empty."""
+
+    members: jax.Array  # (L, p) bool
+    valid: jax.Array  # (L,) False for a null effect, an impure set or a repeat of an earlier one
+    coverage: jax.Array  # (L,) the members' summed alpha
+    purity: jax.Array  # (L,) least absolute correlation between members; 1 for a single one
+    mean_purity: jax.Array  # (L,) mean absolute correlation between them
+
+
+class _Growth(NamedTuple):
+    remaining: jax.Array  # (p,) alpha, with members struck out
+    order: jax.Array  # (p,) the members so far, most probable first
+    size: jax.Array
+    mass: jax.Array
+    viable: jax.Array
+
+
+def credible_sets(
+    alpha: jax.Array,
+    null_alpha: jax.Array,
+    active: jax.Array,
+    gram: Operator,
+    coverage: ArrayLike,
+    min_abs_corr: ArrayLike,
+) -> CredibleSets:
+    """Find each active effect's smallest set that reaches `coverage`."""
+    p = alpha.shape[1]
+
+    def one_set(effect: tuple[jax.Array, jax.Array, jax.Array]) -> CredibleSets:
+        alpha, null_alpha, active = effect
+
+        # Taking maxima beats sorting: sets are small, and a diffuse one is impure at once.
+        def grow(state: _Growth) -> _Growth:
+            chosen = jnp.argmax(state.remaining).astype(jnp.int32)
+            probability = state.remaining.max()
+            order = jnp.where(jnp.arange(p) == state.size, chosen, state.order)
+            viable = probability >= null_alpha  # or else the set would hold the null
+            if p > _TILE:
+                with_lead = gram.correlation(order[:1], chosen[None])[0, 0]
+                viable &= (state.size == 0) | (jnp.abs(with_lead) >= min_abs_corr)
+            remaining = jnp.where(jnp.arange(p) == chosen, -1, state.remaining)
+            return _Growth(remaining, order, state.size + 1, state.mass + probability, viable)
+
+        grown = jax.lax.while_loop(
+            lambda state: state.viable & (state.mass < coverage) & (state.remaining.max() > 0),
+            grow,
+            _Growth(alpha, jnp.zeros(p, jnp.int32), jnp.int32(0), jnp.zeros_like(alpha[0]), active),
+        )
+        size = jnp.where(grown.viable, grown.size, 0)
+        least, mean = _purity(gram, grown.order, size, alpha.dtype)
+        reached = (grown.mass >= coverage) | (null_alpha == 0)
+        valid = (size > 0) & reached & (least >= min_abs_corr)
+        return CredibleSets(grown.remaining < 0, valid, grown.mass, least, mean)
+
+    sets = jax.lax.map(one_set, (alpha, null_alpha, active))
+    same = (sets.members[:, None] == sets.members).all(2)
+    valid = sets.valid & ~(jnp.tril(same, -1) & sets.valid).any(1)
+    return CredibleSets(
+        sets.members & valid[:, None],
+        valid,
+        *(jnp.where(valid, value, 0) for value in (sets.coverage, sets.purity, sets.mean_purity)),
+    )
+
+
+def _purity(
+    gram: Operator, order: jax.Array, size: jax.Array, dtype: jnp.dtype
+) -> tuple[jax.Array, jax.Array]:
+    """Return the least and mean |correlation| among `order[:size]`, tile by tile."""
+    width = min(_TILE, len(order))
+    offsets = jnp.arange(width, dtype=jnp.int32)
+    Totals = tuple[jax.Array, jax.Array]
+
+    def add_tile(rows: jax.Array, columns: jax.Array, totals: Totals) -> Totals:
+        block = jnp.abs(gram.correlation(order[rows], order[columns]))
+        pair = (columns < rows[:, None]) & (rows[:, None] < size)
+        least = jnp.minimum(totals[0], jnp.where(pair, block, 1).min())
+        return least, totals[1] + jnp.where(pair, block, 0).sum()
+
+    def add_row_of_tiles(i: jax.Array, totals: Totals) -> Totals:
+        result: Totals = jax.lax.fori_loop(
+            0, i + 1, lambda j, t: add_tile(i * width + offsets, j * width + offsets, t), totals
+        )
+        return result
+
+    start = jnp.ones((), dtype), jnp.zeros((), dtype)
+    if len(order) == width:
+        least, total = add_tile(offsets, offsets, start)
+    else:
+        least, total = jax.lax.fori_loop(0, -(-size // width), add_row_of_tiles, start)
+    pairs = size.astype(dtype) * (size - 1) / 2
+    return least, jnp.where(pairs > 0, total / jnp.maximum(pairs, 1), 1)

@@ -1,0 +1,1 @@
+"""The cross-validated lasso, the baseline of the studies."""

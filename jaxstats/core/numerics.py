@@ -1,0 +1,66 @@
+"""Conventions that all kernels share: precision, dtypes and result containers."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar, cast, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def kernel(*static: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """Compile a function, with full-precision matrix products (GPUs default to TF32)."""
+
+    def decorate(function: Callable[P, T]) -> Callable[P, T]:
+        @functools.wraps(function)
+        def precise(*args: P.args, **kwargs: P.kwargs) -> T:
+            with jax.default_matmul_precision("highest"):
+                return function(*args, **kwargs)
+
+        return cast(Callable[P, T], jax.jit(precise, static_argnames=static))
+
+    return decorate
+
+
+@dataclass_transform(frozen_default=True)
+def record(cls: type[T]) -> type[T]:
+    """Make a class a frozen dataclass that JAX can trace through."""
+    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True)(cls))
+
+
+def static(default: Any = dataclasses.MISSING) -> Any:
+    """Mark a record's field as fixed at compile time."""
+    return dataclasses.field(default=default, metadata={"static": True})
+
+
+def floats(*arrays: ArrayLike) -> list[jax.Array]:
+    """Convert to the inputs' common floating type, at least float32."""
+    dtype = jnp.promote_types(jnp.result_type(*arrays, float), jnp.float32)
+    return [jnp.asarray(array, dtype) for array in arrays]
+
+
+def divide(numerator: ArrayLike, denominator: jax.Array) -> jax.Array:
+    """Divide, giving 0 where the denominator is 0."""
+    zero = denominator == 0
+    return jnp.where(zero, 0, numerator / jnp.where(zero, 1, denominator))
+
+
+def center(values: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Return centred columns and their means.
+
+    The first row comes off first: constant columns then give exact zeros,
+    and a large offset costs no precision.
+    """
+    shifted = values - values[0]
+    mean = jnp.ones(len(values), values.dtype) @ shifted / len(values)
+    return shifted - mean, values[0] + mean
+
+
+def select(condition: jax.Array, chosen: T, otherwise: T) -> T:
+    """Choose between two pytrees of the same structure."""
+    return cast(T, jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise))

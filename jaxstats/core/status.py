@@ -1,0 +1,25 @@
+"""How a computation ended. Kernels return a code, so one failure cannot stop a batch."""
+
+import enum
+
+import jax
+import jax.numpy as jnp
+
+
+class Status(enum.IntEnum):
+    """The values of a result's `status`. Codes above `NOT_CONVERGED` mean there is no answer."""
+
+    OK = 0
+    NOT_CONVERGED = 1
+    NONFINITE = 2
+    DIVERGED = 3
+    INTERPOLATES = 4
+    NO_POSITIVE_EIGENVALUE = 5
+
+
+def first_status(*checks: tuple[jax.Array | bool, Status]) -> jax.Array:
+    """Return the code of the first check that holds, or `OK`."""
+    status = jnp.int32(Status.OK)
+    for holds, code in reversed(checks):
+        status = jnp.where(holds, jnp.int32(code), status)
+    return status
