@@ -21,7 +21,7 @@ _HOMES = {
     "study.engine": ["run_study"],
 }
 _HOME_OF = {name: module for module, names in _HOMES.items() for name in names}
-__all__ = ["core", *_HOME_OF]  # noqa: PLE0604
+__all__ = ["core", *_HOME_OF]
 
 
 def __getattr__(name: str) -> Any:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from jaxstats.core import linalg
 from jaxstats.core.numerics import floats, kernel, record
 from jaxstats.core.status import Status, first_status
 
@@ -64,7 +65,7 @@ def nearest_pd(
 
     def project(state: _State) -> _State:
         corrected = state.matrix - state.correction
-        values, vectors = jnp.linalg.eigh(corrected)
+        values, vectors = linalg.eigh(corrected)
         kept = jnp.where(values > eig_tol * values[-1], values, 0)
         semidefinite = (vectors * kept) @ vectors.T
         matrix = fix_diagonal(semidefinite)
@@ -97,7 +98,7 @@ def nearest_pd(
 
 def _lift_spectrum(matrix: jax.Array, share: jax.Array) -> jax.Array:
     """Raise the smallest eigenvalues to a share of the largest, keeping the diagonal."""
-    values, vectors = jnp.linalg.eigh(matrix)
+    values, vectors = linalg.eigh(matrix)
     floor = share.astype(matrix.dtype) * jnp.abs(values[-1])
     lifted = (vectors * jnp.maximum(values, floor)) @ vectors.T
     scale = jnp.sqrt(jnp.maximum(floor, jnp.diag(matrix)) / jnp.diag(lifted))

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from jaxstats.core import linalg
 from jaxstats.core.numerics import center, divide, floats, kernel, record
 from jaxstats.core.status import Status, first_status
 
@@ -62,7 +63,9 @@ def half_sibling(
         every = _all_on_others(jnp.column_stack([y, X]), method, folds)
         coef = None if every.coef is None else every.coef[1:, 0]
         intercept = None if every.intercept is None else every.intercept[0]
-        return HalfSiblingResult(every.signal[:, 0], every.noise[:, 0], coef, intercept, every.status)
+        return HalfSiblingResult(
+            every.signal[:, 0], every.noise[:, 0], coef, intercept, every.status
+        )
 
     if Y.ndim == 1:
         return one_target(Y)
@@ -96,7 +99,7 @@ def _all_on_others(Y: jax.Array, method: str, folds: int) -> HalfSiblingResult:
 
 
 def _spectrum(Z: jax.Array) -> _Spectrum:
-    _, values, vectors = jnp.linalg.svd(Z, full_matrices=False)
+    _, values, vectors = linalg.svd(Z)
     return _Spectrum(jnp.maximum(values**2, 1e-30), vectors)
 
 
@@ -118,7 +121,9 @@ def _cross_fit(Z: jax.Array, folds: int) -> jax.Array:
     squares, vectors = jax.vmap(_spectrum)(training * (Z - means))
     sizes = np.bincount(fold_of)
     present = np.arange(sizes.max()) < sizes[:, None]
-    held_out = Z[np.minimum((np.cumsum(sizes) - sizes)[:, None] + np.arange(sizes.max()), points - 1)]
+    held_out = Z[
+        np.minimum((np.cumsum(sizes) - sizes)[:, None] + np.arange(sizes.max()), points - 1)
+    ]
     held_out *= present[..., None]
     scores = jnp.einsum("ftn,frn->ftr", held_out, vectors)
     outside = held_out - scores @ vectors if series > points else 0

@@ -19,7 +19,7 @@ class Status(enum.IntEnum):
 
 def first_status(*checks: tuple[jax.Array | bool, Status]) -> jax.Array:
     """Return the code of the first check that holds, or `OK`."""
-    status = jnp.int32(Status.OK)
+    status = jnp.array(Status.OK, jnp.int32)
     for holds, code in reversed(checks):
         status = jnp.where(holds, jnp.int32(code), status)
     return status

@@ -40,7 +40,7 @@ class SusieOptions:
         return self.estimate_prior_method if self.estimate_prior_variance else "fixed"
 
 
-_NAMES = [field.name for field in dataclasses.fields(SusieOptions)]  # type: ignore[arg-type]
+_NAMES = [field.name for field in dataclasses.fields(SusieOptions)]
 
 
 def parse_options(keywords: Mapping[str, Any]) -> SusieOptions:

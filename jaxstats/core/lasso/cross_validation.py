@@ -153,13 +153,20 @@ def cross_validate(
     fits = jax.vmap(fit)(training) if p <= _TOGETHER else jax.lax.map(fit, training)
     full = jax.tree.map(lambda values: values[-1], fits)
     held_out = jax.tree.map(lambda values: values[:-1], fits)
-    errors = jax.vmap(_residuals, (0, 0, None))(held_out, rows, full.penalties) ** 2
-    cvm = errors.sum((0, 2)) / folds.n
-    if folds.n < 3 * count:  # such small folds have no error of their own worth the name
-        variance = ((errors**2).sum((0, 2)) / folds.n - cvm**2) / (folds.n - 1)
+    weights = held_out.weights
+    if shared is None:
+        weights = jax.vmap(_interpolate, (0, None))(held_out, full.penalties)
+    by_row = folds.n < 3 * count  # such small folds have no error of their own worth the name
+    if products is None or by_row:
+        squares = jnp.einsum("klc,krc->klr", weights, rows) ** 2
+        errors = squares.sum(2)
     else:
-        variance = sizes @ (divide(errors.sum(2), sizes[:, None]) - cvm) ** 2
-        variance /= folds.n * (count - 1)
+        errors = (weights @ products * weights).sum(2)
+    cvm = errors.sum(0) / folds.n
+    if by_row:
+        variance = ((squares**2).sum((0, 2)) / folds.n - cvm**2) / (folds.n - 1)
+    else:
+        variance = sizes @ (divide(errors, sizes[:, None]) - cvm) ** 2 / (folds.n * (count - 1))
     cvsd = jnp.sqrt(jnp.maximum(variance, 0))
 
     on_path = jnp.arange(len(cvm)) < full.length
@@ -205,7 +212,7 @@ def _fit_path(
         raw_squares = jnp.diag(matrix)
 
     def raw_row(column: jax.Array | int) -> jax.Array:
-        return (used * rows[:, column]) @ rows if products is None else matrix[column]
+        return jnp.dot(used * rows[:, column], rows) if products is None else matrix[column]
 
     n = raw_squares[0]
     mean = raw_row(0) / n
@@ -236,12 +243,12 @@ def _fit_path(
     return _Fit(penalties, length, weights, path.finished)
 
 
-def _residuals(fit: _Fit, rows: jax.Array, penalties: jax.Array) -> jax.Array:
-    """Interpolate a fold's path at other penalties. Returns shape (penalties, rows)."""
-    residuals = fit.weights @ rows.T
-    last = fit.length - 1
-    penalties = jnp.clip(penalties, fit.penalties[last], fit.penalties[0])
-    upper = jnp.maximum((fit.penalties[:, None] > penalties).sum(0, dtype=jnp.int32) - 1, 0)
+def _interpolate(fit: _Fit, penalties: jax.Array) -> jax.Array:
+    """Interpolate a fold's weights from its own path to other penalties."""
+    last, own = fit.length - 1, fit.penalties
+    penalties = jnp.clip(penalties, own[last], own[0])
+    position = divide(jnp.log(divide(penalties, own[0])), jnp.log(divide(own[1], own[0])))
+    upper = jnp.clip(jnp.nan_to_num(position).astype(jnp.int32), 0, last)  # the path is geometric
     lower = jnp.minimum(upper + 1, last)
-    share = divide(penalties - fit.penalties[lower], fit.penalties[upper] - fit.penalties[lower])
-    return residuals[lower] + share[:, None] * (residuals[upper] - residuals[lower])
+    share = divide(penalties - own[lower], own[upper] - own[lower])
+    return fit.weights[lower] + share[:, None] * (fit.weights[upper] - fit.weights[lower])

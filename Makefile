@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+STUDIES := susie-two-variable susie-five-variable halfsib-weights
+
+.PHONY: studies install test lint benchmark
+
+studies: install
+	@for study in $(STUDIES); do $(BIN)/jaxstats study run $$study || exit; echo; done
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "jaxstats needs Python 3.11 or newer: run make PYTHON=python3.12, say.")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	@touch $@
+
+test: install
+	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+.peers/bin/Rscript:
+	micromamba create --yes --quiet --prefix ./.peers --channel conda-forge r-susier r-glmnet
+
+# ONLY picks suites, as in `make benchmark ONLY=studies`.
+benchmark: install .peers/bin/Rscript
+	$(BIN)/python -m pip install --quiet --editable ".[peers]"
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(ONLY)

@@ -1,0 +1,57 @@
+"""The bundled SuSiE studies against a loop in R that draws rows, fits and records the sets."""
+
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import jaxstats
+from benchmarks.harness import Row, cold, in_r, warm
+from jaxstats.study.catalog import bundled, read_toml
+
+_FIVE = """
+library(susieR)
+root <- chol(covariance)
+one <- function() {
+  X <- matrix(rnorm(3000), 600) %*% root
+  susie(X, X[, 2] + X[, 3] + 3 * rnorm(600), L = 2, standardize = FALSE, min_abs_corr = 0,
+        estimate_prior_variance = FALSE, scaled_prior_variance = 1)$sets$cs
+}
+invisible(replicate(20, one()))
+answer(seconds(replicate(5000, one())))
+"""
+_LASSO = """
+library(glmnet)
+root <- chol(matrix(c(1, 0.9, 0.9, 1), 2))
+one <- function() {
+  X <- matrix(rnorm(1200), 600) %*% root
+  coef(cv.glmnet(X, X[, 1] + 3 * rnorm(600)))
+}
+invisible(replicate(5, one()))
+answer(seconds(replicate(100, one())) / 100)
+"""
+
+
+def _each(study: str | Path, replicates: int) -> float:
+    return warm(lambda: jaxstats.run_study(study, replicates=replicates), 3) / replicates
+
+
+def run() -> Iterator[Row]:
+    declared = read_toml(bundled()["susie-five-variable"])["data"]["correlation"]
+    (susier,) = in_r(_FIVE, covariance=jaxstats.nearest_pd(declared))
+    each = _each("susie-five-variable", 500_000)
+    yield Row("five-variable study, a replicate", each, {"susieR": susier / 5000})
+
+    command = sys.executable, "-m", "jaxstats", "study", "run", "susie-five-variable"
+    with tempfile.TemporaryDirectory() as folder:
+        for state, count in (("cold", 10**6), ("cached", 10**6), ("cached", 10**7)):
+            out = Path(folder, f"{state}-{count}")
+            seconds, peak = cold(*command, "--replicates", count, "--out", out, cache=folder)
+            peer = {"susieR, 5,000 replicates": susier} if count == 10**6 else {}
+            yield Row(
+                f"{count:,} replicates from the CLI, {state}", seconds, peer, f"{peak:.0f} MB"
+            )
+
+    (glmnet,) = in_r(_LASSO)
+    each = _each("susie-two-variable", 50_000)
+    yield Row("two-variable study, a replicate", each, {"cv.glmnet": glmnet}, "ours fits SuSiE too")

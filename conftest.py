@@ -1,0 +1,49 @@
+"""Settings and fixtures for the tests, and for the examples in docstrings."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import hypothesis
+import jax
+import numpy as np
+import pytest
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=25, database=None
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(20)
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """The folder of answers from susieR, glmnet and others, which the project doesn't ship."""
+    if not os.environ.get("JAXSTATS_REFERENCE_DATA"):
+        pytest.skip("JAXSTATS_REFERENCE_DATA is not set")
+    return Path(os.environ["JAXSTATS_REFERENCE_DATA"])
+
+
+@pytest.fixture(scope="session")
+def cli(tmp_path_factory):
+    """Run the command in a fresh process, with a compilation cache of its own."""
+    environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path_factory.mktemp("cache"))}
+
+    def run(*arguments):
+        command = [sys.executable, "-m", "jaxstats", *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=300)
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
+    return run

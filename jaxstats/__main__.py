@@ -1,0 +1,6 @@
+"""`python -m jaxstats`."""
+
+from jaxstats.cli.main import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The everyday functions: check input, compute in float64, return NumPy."""

@@ -1,0 +1,33 @@
+"""Turn a kernel's status code into a warning or an error that names the remedy."""
+
+import warnings
+from typing import Any
+
+from jaxstats.core import Status
+
+REASONS = {
+    Status.NOT_CONVERGED: "it did not converge, so its results may be inaccurate. Raise max_iter",
+    Status.NONFINITE: "the result is not finite. Check the input for missing or huge values",
+    Status.DIVERGED: (
+        "the fit diverged, explaining more variance than the outcome has. The statistics "
+        "contradict the matrix: check that both describe the same variables, coding and samples"
+    ),
+    Status.INTERPOLATES: (
+        "with this many siblings for so few points, least squares fits the series exactly "
+        "and erases the signal. Use the default method"
+    ),
+    Status.NO_POSITIVE_EIGENVALUE: "the matrix has no positive eigenvalue. Check its sign",
+}
+
+
+class ConvergenceWarning(UserWarning):
+    """An iteration stopped at its limit."""
+
+
+def check_status(function: str, code: Any) -> None:
+    """Warn of an unconverged result and raise on a failed one."""
+    status = Status(int(code))
+    if status == Status.NOT_CONVERGED:
+        warnings.warn(f"{function}: {REASONS[status]}.", ConvergenceWarning, stacklevel=3)
+    elif status != Status.OK:
+        raise ValueError(f"{function} failed: {REASONS[status]}.")

@@ -1,0 +1,95 @@
+"""The everyday `cv_lasso`."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from jaxstats import core
+from jaxstats.api.arrays import (
+    Array,
+    finite_array,
+    in_float64,
+    require_count,
+    require_length,
+    require_number,
+)
+from jaxstats.api.failures import check_status
+from jaxstats.api.labels import Labels, align, labels_of
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class LassoFit:
+    """A cross-validated lasso. The fields are those of `jaxstats.core.LassoResult`."""
+
+    lambda_min: float
+    coef_min: Array
+    intercept_min: float
+    lambda_1se: float
+    coef_1se: Array
+    intercept_1se: float
+    lambda_path: Array = dataclasses.field(repr=False)
+    coef_path: Array = dataclasses.field(repr=False)
+    intercept_path: Array = dataclasses.field(repr=False)
+    cvm: Array = dataclasses.field(repr=False)
+    cvsd: Array = dataclasses.field(repr=False)
+    names: Labels = dataclasses.field(repr=False)
+
+
+def cv_lasso(
+    X: Any,
+    y: Any,
+    *,
+    nfolds: int = 10,
+    foldid: Any = None,
+    seed: int = 0,
+    nlambda: int = 100,
+    lambda_min_ratio: float | None = None,
+    lambda_path: Any = None,
+    standardize: bool = True,
+) -> LassoFit:
+    """Fit the lasso and choose its penalty by cross-validation, as `cv.glmnet`.
+
+    Takes the arguments of `jaxstats.core.cv_lasso`, with a `seed` in place of its key.
+
+    >>> rng = np.random.default_rng(1)
+    >>> X = rng.normal(size=(200, 4))
+    >>> np.flatnonzero(cv_lasso(X, X[:, 2] + rng.normal(size=200)).coef_1se)
+    array([2])
+    """
+    samples, names = labels_of(X), labels_of(X, 1)
+    y = finite_array("y", align("y", y, samples, "X"), 1)
+    X = finite_array("X", X, 2)
+    require_length("y", y, len(X), "rows of X")
+    if np.ptp(y) == 0 or (X[0] == X).all():
+        raise ValueError("y or every column of X is constant, so there is nothing to fit.")
+    if foldid is None:
+        if require_count("nfolds", nfolds, 3) > len(y):
+            raise ValueError(f"nfolds is {nfolds}, but there are only {len(y)} rows. Lower it.")
+        foldid = np.random.default_rng(seed).permutation(len(y)) % int(nfolds)
+    else:
+        foldid = np.ravel(align("foldid", foldid, samples, "X"))
+        require_length("foldid", foldid, len(X), "rows of X")
+        require_count("The number of folds in foldid", len(np.unique(foldid)), 3)
+    if lambda_min_ratio is not None:
+        require_number("lambda_min_ratio", lambda_min_ratio, lambda x: 0 < x < 1, "between 0 and 1")
+    if lambda_path is not None:
+        lambda_path = np.unique(finite_array("lambda_path", lambda_path, 1))[::-1]
+        require_number("The least of lambda_path", lambda_path[-1], lambda x: x >= 0, "0 or more")
+    result = in_float64(
+        core.cv_lasso,
+        X,
+        y,
+        foldid=foldid,
+        nlambda=require_count("nlambda", nlambda, 2),
+        lambda_min_ratio=lambda_min_ratio,
+        lambda_path=lambda_path,
+        standardize=bool(standardize),
+    )
+    check_status("cv_lasso", result.status)
+    fields: dict[str, Any] = {"names": names}
+    for field in dataclasses.fields(LassoFit)[:-1]:
+        value = getattr(result, field.name)
+        whole = field.name.endswith(("_min", "_1se"))
+        fields[field.name] = value[()] if whole else value[: int(result.n_lambda)]
+    return LassoFit(**fields)

@@ -1,0 +1,66 @@
+"""Check the values of SuSiE's options, which the core cannot do under `jit`."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxstats.api.arrays import finite_array, require_count, require_length, require_number
+from jaxstats.api.labels import Labels, align
+from jaxstats.core.ibss.options import SusieOptions, parse_options
+
+_Rule = tuple[Callable[[float], bool], str]
+_POSITIVE: _Rule = (lambda x: 0 < x < math.inf, "a positive number")
+_NOT_NEGATIVE: _Rule = (lambda x: 0 <= x < math.inf, "0 or more")
+_RULES: dict[str, _Rule] = {
+    "scaled_prior_variance": _POSITIVE,
+    "residual_variance": _POSITIVE,
+    "residual_variance_lowerbound": _NOT_NEGATIVE,
+    "residual_variance_upperbound": (lambda x: x > 0, "a positive number"),
+    "null_weight": (lambda x: 0 <= x < 1, "at least 0 and below 1"),
+    "check_null_threshold": (math.isfinite, "a number"),
+    "prior_tol": _NOT_NEGATIVE,
+    "coverage": (lambda x: 0 < x < 1, "a probability between 0 and 1, such as 0.95"),
+    "min_abs_corr": (lambda x: 0 <= x <= 1, "between 0 and 1"),
+    "tol": _POSITIVE,
+}
+
+
+def check_options(options: Mapping[str, Any], p: int, names: Labels = None) -> dict[str, Any]:
+    """Return the options for p variables in the types that the core compiles for."""
+    parse_options(options)
+    checked = {}
+    for name, value in options.items():
+        default = getattr(SusieOptions, name)
+        if value is None and default is None:
+            continue
+        if name in _RULES:
+            value = require_number(name, value, *_RULES[name])
+        elif name == "prior_weights":
+            value = _check_weights(value, p, names)
+        elif isinstance(default, bool):
+            if not isinstance(value, bool | np.bool_):
+                raise ValueError(f"{name} must be True or False, got {value!r}.")
+        elif isinstance(default, int):
+            value = require_count(name, value, 1)
+        checked[name] = value
+    if checked.get("null_weight") == 0:
+        del checked["null_weight"]
+    lower = checked.get("residual_variance_lowerbound", 0)
+    if lower > checked.get("residual_variance_upperbound", math.inf):
+        raise ValueError("residual_variance_lowerbound is above the upper bound. Swap them.")
+    return checked
+
+
+def _check_weights(given: Any, p: int, names: Labels) -> Any:
+    weights = finite_array("prior_weights", align("prior_weights", given, names, "the data"), 1)
+    require_length("prior_weights", weights, p, "variables")
+    if weights.min() < 0:
+        raise ValueError(
+            f"prior_weights must not be negative, but entry {weights.argmin()} is "
+            f"{weights.min():g}. Pass probabilities, not their logarithms."
+        )
+    if not weights.any():
+        raise ValueError("prior_weights are all zero. Give at least one variable some weight.")
+    return weights / weights.max()

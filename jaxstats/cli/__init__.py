@@ -1,0 +1,1 @@
+"""The command line: argument parsing only. Heavy imports wait until a command runs."""

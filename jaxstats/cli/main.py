@@ -1,0 +1,43 @@
+"""The `jaxstats` command."""
+
+import os
+import sys
+import warnings
+from pathlib import Path
+
+import typer
+
+from jaxstats.cli import study
+
+app = typer.Typer(
+    help="SuSiE fine-mapping and half-sibling regression in JAX.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+app.add_typer(study.app, name="study")
+
+
+def main() -> None:
+    """Run a command, and report bad input without a traceback."""
+    _keep_compiled_programs()
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    try:
+        app()
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        sys.exit(f"Error: {where}{error.strerror or error}.")
+    except (ValueError, MemoryError) as error:
+        sys.exit(f"Error: {error}")
+
+
+def _keep_compiled_programs() -> None:
+    """Turn on JAX's persistent cache, through the variables that it reads on import."""
+    try:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxstats"
+        folder.mkdir(parents=True, exist_ok=True)
+    except (OSError, RuntimeError):  # a read-only or missing home only costs time
+        return
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")

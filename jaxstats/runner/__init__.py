@@ -1,0 +1,1 @@
+"""Run pieces of work side by side, and keep their results safe."""

@@ -1,0 +1,1 @@
+"""Replicate studies: declarations, simulators, statistics."""
