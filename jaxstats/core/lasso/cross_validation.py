@@ -212,7 +212,8 @@ def _fit_path(
         raw_squares = jnp.diag(matrix)
 
     def raw_row(column: jax.Array | int) -> jax.Array:
-        return jnp.dot(used * rows[:, column], rows) if products is None else matrix[column]
+        row: jax.Array = (used * rows[:, column]) @ rows if products is None else matrix[column]
+        return row
 
     n = raw_squares[0]
     mean = raw_row(0) / n
