@@ -43,7 +43,9 @@ def test_signal_keeps_the_mean_and_ignores_units(seed, method):
     out = jaxstats.half_sibling(Y, method=method)
     np.testing.assert_allclose(out.signal + out.noise, Y)
     np.testing.assert_allclose(out.signal.mean(0), Y.mean(0))
-    np.testing.assert_allclose(jaxstats.half_sibling(Y * units, method=method).signal / units, out.signal)
+    np.testing.assert_allclose(
+        jaxstats.half_sibling(Y * units, method=method).signal / units, out.signal
+    )
 
 
 @pytest.mark.usefixtures("x64")

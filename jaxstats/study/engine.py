@@ -9,11 +9,12 @@ from jaxstats.runner.pool import map_in_order
 from jaxstats.runner.progress import progress_bar
 from jaxstats.study.declaration import load_study
 from jaxstats.study.model import Condition
-from jaxstats.study.program import compile_condition, stream_key
+from jaxstats.study.program import Program, compile_condition, stream_key
 from jaxstats.study.result import StudyResult, claim_folder
 from jaxstats.study.summary import Row, Tallies, merge, summarise, tally
 
 MOST_REPLICATES = 2 * 10**9  # a replicate's index has 32 bits
+_CHUNKS_PER_THREAD = 4  # at least, so that a short run still shares out evenly
 
 
 def run_study(
@@ -59,7 +60,8 @@ def run_study(
 
 def _run(condition: Condition, replicates: int, seed: int, advance: Callable[[int], None]) -> Row:
     program, key = compile_condition(condition), stream_key(condition, seed)
-    blocks_each = -(-replicates // (program.block * 4 * program.threads))
+    _summarise(condition, program, tally(program.run(key, 0, 1)))  # faults show before the work
+    blocks_each = -(-replicates // (program.block * _CHUNKS_PER_THREAD * program.threads))
     size = min(program.capacity, blocks_each * program.block)
 
     def work(start: int) -> tuple[int, Tallies]:
@@ -70,6 +72,10 @@ def _run(condition: Condition, replicates: int, seed: int, advance: Callable[[in
     for count, tallies in map_in_order(work, range(0, replicates, size), program.threads):
         merge(total, tallies)
         advance(count)
+    return _summarise(condition, program, total)
+
+
+def _summarise(condition: Condition, program: Program, total: Tallies) -> Row:
     methods = []
     for name, method in condition.methods.items():
         scores = {score: program.shapes[name].scores[score] for score in program.order[name]}

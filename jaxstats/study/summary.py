@@ -62,6 +62,13 @@ def summarise(method: str, scores: dict[str, Any], tallies: Tallies, published: 
                     "published_count": count,
                 }
             )
+    known = [row["statistic"] for row in summary["statistics"]]
+    for key in [*published.counts, *published.values]:
+        if key not in known and not (key.startswith("(") and "credible_sets" in summary):
+            raise ValueError(
+                f"methods.{method}.published: no declared statistic is called {key!r}. "
+                f"They are: {'; '.join(known)}."
+            )
     return summary
 
 

@@ -222,7 +222,7 @@ def _fit_path(
     scale = varies * (divide(1, jnp.sqrt(variance[1:-1] * varies)) if standardize else 1)
 
     def covariance(column: jax.Array | int) -> jax.Array:
-        return (raw_row(column) / n - mean[column] * mean)[1:-1] * scale
+        return jnp.multiply((raw_row(column) / n - mean[column] * mean)[1:-1], scale)
 
     xty = covariance(-1)
     penalties = jnp.abs(xty).max() * fractions if shared is None else shared

@@ -10,8 +10,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxstats.core.numerics import select
-
 
 class Path(NamedTuple):
     """Solutions on a decreasing grid of penalties."""
@@ -22,10 +20,11 @@ class Path(NamedTuple):
 
 
 class _Active(NamedTuple):
-    """The non-zero variables, each in a slot. Free slots hold zeros."""
+    """The non-zero variables, each in a slot. A free slot has sign 0."""
 
     variable: jax.Array  # (slots,)
     sign: jax.Array  # (slots,)
+    velocity: jax.Array  # (slots,) of their coefficients as the penalty falls: inverse · sign
     inverse: jax.Array  # (slots, slots) of their Gram matrix
     rows: jax.Array  # (slots, p) their rows of the full one
 
@@ -63,7 +62,7 @@ def lasso_path(
 
     def advance(knot: _Knot) -> _Knot:
         penalty, coef, correlation, barred, active = knot[:5]
-        velocity = active.inverse @ active.sign  # of the coefficients, as the penalty falls
+        velocity, occupied = active.velocity, active.sign != 0
         direction = jnp.zeros_like(coef).at[active.variable].add(velocity)
         drift = velocity @ active.rows
         is_active = jnp.zeros_like(coef).at[active.variable].add(active.sign) != 0
@@ -92,18 +91,23 @@ def lasso_path(
         slot = jnp.where(leaving, jnp.argmin(to_leave), jnp.argmin(jnp.abs(active.sign)))
         here = slots == slot
         row = gram_row(joiner)
-        overlap = row[active.variable]
-        regression = active.inverse @ overlap
+        overlap = jnp.where(leaving, here, row[active.variable] * occupied)
+        regression = active.inverse @ overlap * occupied
         unexplained = squares[joiner] - overlap @ regression
         joining = ~leaving & (unexplained > tiny * squares[joiner]) & (active.sign[slot] == 0)
-        vector = jnp.where(leaving, active.inverse[slot], regression - here)
+        vector = regression - (here & ~leaving)
         weight = jnp.where(leaving, -1 / vector[slot], jnp.where(joining, 1 / unexplained, 0))
-        freed = leaving & (here | here[:, None])
         sign = jnp.where(up[joiner] <= down[joiner], 1, -1) * joining
         changed = here & (joining | leaving)
+        signs = jnp.where(changed, sign, active.sign)
+        pull = weight * (vector @ jnp.where(leaving, active.sign, signs))
+        # The barrier keeps XLA from fusing scalar work into the large update.
+        left_factor, right_factor = jax.lax.optimization_barrier((weight * vector, vector))
         updated = _Active(
-            *select(changed, (joiner, sign.astype(dtype)), (active.variable, active.sign)),
-            inverse=jnp.where(freed, 0, active.inverse + weight * vector[:, None] * vector),
+            variable=jnp.where(changed, joiner, active.variable),
+            sign=signs,
+            velocity=jnp.where(signs != 0, velocity + pull * vector, 0),
+            inverse=active.inverse + left_factor[:, None] * right_factor,
             rows=active.rows.at[jnp.where(joining, slot, rank)].set(row, mode="drop"),
         )
         left = leaving & (variables == active.variable[slot])
@@ -120,6 +124,7 @@ def lasso_path(
 
     empty = _Active(
         jnp.zeros(rank, jnp.int32),
+        jnp.zeros(rank, dtype),
         jnp.zeros(rank, dtype),
         jnp.zeros((rank, rank), dtype),
         jnp.zeros((rank, p), dtype),
