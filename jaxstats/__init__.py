@@ -16,8 +16,12 @@ _HOMES = {
     "api.lasso": ["cv_lasso"],
     "api.projection": ["nearest_pd"],
     "api.siblings": ["half_sibling"],
-    "api.susie_fit": ["CredibleSet", "SusieFit"],
-    "api.susie_models": ["susie", "susie_ss"],
+    "api.susie_fit": ["CredibleSet", "SusieFit", "SusieFits"],
+    "api.susie_samples": ["susie"],
+    "api.susie_summaries": ["estimate_s_rss", "kriging_rss", "susie_rss", "susie_ss"],
+    "api.susie_traits": ["FailedTraitWarning"],
+    "api.symmetric": ["LD"],
+    "core.status": ["Status"],
     "study.engine": ["run_study"],
 }
 _HOME_OF = {name: module for module, names in _HOMES.items() for name in names}

@@ -14,7 +14,7 @@ def genotypes(rng, n, p, block=25):
             r = rng.choice([0.7, 0.95, 0.995])
             latent[j] = r * latent[j - 1] + np.sqrt(1 - r**2) * latent[j]
     threshold = np.repeat(rng.uniform(0, 1, p), 5)[:p]
-    alleles = latent.T > threshold
+    alleles = threshold < latent.T
     return alleles[:n].astype(float) + alleles[n:]
 
 

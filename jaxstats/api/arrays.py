@@ -27,6 +27,11 @@ def refuse_tracer(name: str, value: Any) -> None:
 
 def as_array(name: str, value: Any, *ranks: int) -> Array:
     """Convert to a float64 array with one of the given numbers of dimensions."""
+    return as_numbers(name, value, *ranks).astype(np.float64, copy=False)
+
+
+def as_numbers(name: str, value: Any, *ranks: int) -> Array:
+    """Convert like `as_array`, but leave numbers in their own type, so that nothing is copied."""
     refuse_tracer(name, value)
     if value is None:
         raise ValueError(f"{name} is required.")
@@ -40,7 +45,8 @@ def as_array(name: str, value: Any, *ranks: int) -> Array:
             array = value.astype(float).to_numpy()  # pandas' own missing value becomes NaN
         if array.dtype.kind in "cMm":
             raise TypeError(f"it holds {array.dtype}")
-        array = array.astype(np.float64, copy=False)
+        if array.dtype.kind not in "biuf":
+            array = array.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold real numbers only: {error}.") from None
     if array.ndim not in ranks:

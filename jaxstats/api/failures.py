@@ -12,6 +12,7 @@ REASONS = {
         "the fit diverged, explaining more variance than the outcome has. The statistics "
         "contradict the matrix: check that both describe the same variables, coding and samples"
     ),
+    Status.LD_MISMATCH: "z contradicts R. Check the order of the variants and their alleles",
     Status.INTERPOLATES: (
         "with this many siblings for so few points, least squares fits the series exactly "
         "and erases the signal. Use the default method"

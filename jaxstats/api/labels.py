@@ -47,3 +47,9 @@ def listing(items: Sequence[Any] | Array, most: int = 5) -> str:
     """List the first few items for a message."""
     shown = ", ".join(str(item) for item in items[:most])
     return shown if len(items) <= most else f"{shown} and {len(items) - most} more"
+
+
+def describe(variables: Sequence[int] | Array, names: Labels) -> str:
+    """Name variables for a message: by label, or else by index."""
+    named = listing(variables if names is None else names[variables])
+    return f"variable{'s' * (len(variables) > 1)} {named}" + " (from 0)" * (names is None)

@@ -1,5 +1,6 @@
 """Check the values of SuSiE's options, which the core cannot do under `jit`."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -8,14 +9,19 @@ import numpy as np
 
 from jaxstats.api.arrays import finite_array, require_count, require_length, require_number
 from jaxstats.api.labels import Labels, align
-from jaxstats.core.ibss.options import SusieOptions, parse_options
+from jaxstats.api.staging import pad, padded_size
+from jaxstats.api.susie_fit import SusieFit
+from jaxstats.core.ibss.options import SusieOptions, WarmStart
 
 _Rule = tuple[Callable[[float], bool], str]
 _POSITIVE: _Rule = (lambda x: 0 < x < math.inf, "a positive number")
 _NOT_NEGATIVE: _Rule = (lambda x: 0 <= x < math.inf, "0 or more")
 _RULES: dict[str, _Rule] = {
     "scaled_prior_variance": _POSITIVE,
+    "prior_variance": _POSITIVE,
     "residual_variance": _POSITIVE,
+    "alpha0": _POSITIVE,
+    "beta0": _POSITIVE,
     "residual_variance_lowerbound": _NOT_NEGATIVE,
     "residual_variance_upperbound": (lambda x: x > 0, "a positive number"),
     "null_weight": (lambda x: 0 <= x < 1, "at least 0 and below 1"),
@@ -28,17 +34,21 @@ _RULES: dict[str, _Rule] = {
 
 
 def check_options(options: Mapping[str, Any], p: int, names: Labels = None) -> dict[str, Any]:
-    """Return the options for p variables in the types that the core compiles for."""
-    parse_options(options)
+    """Return the options for p variables in the types that the core compiles for.
+
+    Unknown names pass through, for `parse_options` to refuse.
+    """
     checked = {}
     for name, value in options.items():
-        default = getattr(SusieOptions, name)
+        default = getattr(SusieOptions, name, NotImplemented)
         if value is None and default is None:
             continue
         if name in _RULES:
             value = require_number(name, value, *_RULES[name])
         elif name == "prior_weights":
             value = _check_weights(value, p, names)
+        elif name == "model_init" and isinstance(value, SusieFit):
+            value = _check_earlier(value, p, names)
         elif isinstance(default, bool):
             if not isinstance(value, bool | np.bool_):
                 raise ValueError(f"{name} must be True or False, got {value!r}.")
@@ -51,6 +61,30 @@ def check_options(options: Mapping[str, Any], p: int, names: Labels = None) -> d
     if lower > checked.get("residual_variance_upperbound", math.inf):
         raise ValueError("residual_variance_lowerbound is above the upper bound. Swap them.")
     return checked
+
+
+def pad_options(options: SusieOptions, p: int) -> SusieOptions:
+    """Adapt options for p variables to the padded problem."""
+    size, changes = padded_size(p), {}
+    if options.prior_weights is not None:
+        changes["prior_weights"] = pad(np.asarray(options.prior_weights), size)
+    if (earlier := options.model_init) is not None:
+        alpha, mu = (pad(np.asarray(values)[:, :p], size) for values in (earlier.alpha, earlier.mu))
+        scale = pad(np.asarray(earlier.x_scale), size, 1)
+        changes["model_init"] = earlier._replace(alpha=alpha, mu=mu, x_scale=scale)  # type: ignore[assignment]
+    return dataclasses.replace(options, L=min(options.L, p), **changes)  # type: ignore[arg-type]
+
+
+def _check_earlier(fit: SusieFit, p: int, names: Labels) -> WarmStart:
+    require_length("model_init", fit.pip, p, "variables")
+    if np.isnan(fit.sigma2):
+        raise ValueError("model_init is a failed fit. Leave it out.")
+    order = np.arange(p)
+    if fit.names is not None:
+        import pandas as pd
+
+        order = align("model_init", pd.Series(order, fit.names), names, "the data").to_numpy()
+    return WarmStart(fit.alpha[:, order], fit.mu[:, order], fit.V, fit.sigma2, fit.x_scale[order])
 
 
 def _check_weights(given: Any, p: int, names: Labels) -> Any:

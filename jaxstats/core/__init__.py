@@ -4,10 +4,11 @@ Shapes are fixed, dtype follows the inputs, and failure is a `Status` in the res
 """
 
 from jaxstats.core.ibss.fit import SusieResult
-from jaxstats.core.ibss.models import susie, susie_ss
+from jaxstats.core.ibss.models import susie, susie_rss, susie_ss
 from jaxstats.core.ibss.options import SusieOptions
 from jaxstats.core.ibss.sets import CredibleSets
 from jaxstats.core.lasso.cross_validation import LassoResult, cv_lasso
+from jaxstats.core.ld.diagnostics import Kriging, estimate_s_rss, kriging_rss
 from jaxstats.core.projection import Projection, nearest_pd
 from jaxstats.core.siblings import HalfSiblingResult, half_sibling
 from jaxstats.core.status import Status
@@ -15,14 +16,18 @@ from jaxstats.core.status import Status
 __all__ = [
     "CredibleSets",
     "HalfSiblingResult",
+    "Kriging",
     "LassoResult",
     "Projection",
     "Status",
     "SusieOptions",
     "SusieResult",
     "cv_lasso",
+    "estimate_s_rss",
     "half_sibling",
+    "kriging_rss",
     "nearest_pd",
     "susie",
+    "susie_rss",
     "susie_ss",
 ]

@@ -23,3 +23,4 @@ def _one_at_a_time(decompose: Callable[[jax.Array], Any]) -> Callable[[jax.Array
 eigh = _one_at_a_time(lambda matrix: tuple(jnp.linalg.eigh(matrix)))
 qr = _one_at_a_time(lambda matrix: tuple(jnp.linalg.qr(matrix)))
 svd = _one_at_a_time(lambda matrix: tuple(jnp.linalg.svd(matrix, full_matrices=False)))
+cholesky = _one_at_a_time(lambda matrix: jax.lax.linalg.cholesky(matrix, symmetrize_input=False))

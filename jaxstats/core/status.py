@@ -15,6 +15,8 @@ class Status(enum.IntEnum):
     DIVERGED = 3
     INTERPOLATES = 4
     NO_POSITIVE_EIGENVALUE = 5
+    LD_MISMATCH = 6
+    BAD_INPUT = 7
 
 
 def first_status(*checks: tuple[jax.Array | bool, Status]) -> jax.Array:

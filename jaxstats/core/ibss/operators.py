@@ -1,12 +1,23 @@
-"""The two ways IBSS sees G = X'X: as a stored matrix, or through X without forming G."""
+"""How IBSS sees G = X'X: as a stored matrix, through X, or through its eigenvectors."""
 
 import jax
 import jax.numpy as jnp
 
+from jaxstats.core import linalg
+from jaxstats.core.ibss.products import combine_rows, map_rows
 from jaxstats.core.numerics import divide, record
 
-# Up to this many variables, fused elementwise code beats a batch of tiny matrix products.
-_TINY = 16
+
+@record
+class Spectral:
+    """G = vectors · diag(values) · vectors'."""
+
+    values: jax.Array  # (rank,)
+    vectors: jax.Array  # (p, rank)
+
+    def times(self, b: jax.Array, sparse: bool = False) -> jax.Array:
+        """Return G·b."""
+        return self.vectors @ (self.values * combine_rows(b, self.vectors, sparse))
 
 
 @record
@@ -17,38 +28,64 @@ class Gram:
     scale: jax.Array  # (p,)
     inverse_norm: jax.Array  # (p,) turns the matrix into correlations; 0 for constant columns
 
-    def times(self, b: jax.Array) -> jax.Array:
+    def times(self, b: jax.Array, sparse: bool = False) -> jax.Array:
         """Return G·b."""
-        scaled = self.scale * b
-        if len(b) <= _TINY:
-            return self.scale * (self.matrix * scaled).sum(1)
-        return self.scale * (scaled @ self.matrix)
+        return self.scale * combine_rows(self.scale * b, self.matrix, sparse)
 
     def correlation(self, rows: jax.Array, columns: jax.Array) -> jax.Array:
         """Return the correlations between two lists of variables."""
         block = self.matrix[rows[:, None], columns]
         return self.inverse_norm[rows, None] * block * self.inverse_norm[columns]
 
+    def spectrum(self) -> Spectral:
+        """Decompose G, with negative eigenvalues set to 0."""
+        values, vectors = linalg.eigh(self.scale[:, None] * self.matrix * self.scale)
+        return Spectral(jnp.maximum(values, 0), vectors)
+
 
 @record
 class Design:
-    """G = X'X for the working X, stored with a variable in each row."""
+    """G = X'X, for X = (I − basis'·basis) · variables' · diag(scale). G is never formed."""
 
-    variables: jax.Array  # (p, n)
+    variables: jax.Array  # (p, n), floats or small integers
+    basis: jax.Array  # (k, n) orthonormal rows: the intercept and covariates
+    scale: jax.Array  # (p,)
 
-    def times(self, b: jax.Array) -> jax.Array:
+    def times(self, b: jax.Array, sparse: bool = False) -> jax.Array:
         """Return G·b."""
-        return self.variables @ (b @ self.variables)
+        return self.cross(self.residual(combine_rows(self.scale * b, self.variables, sparse)))
+
+    def residual(self, values: jax.Array) -> jax.Array:
+        """Project the basis out of a vector of samples, or out of each row of a matrix."""
+        return values - (values @ self.basis.T) @ self.basis
+
+    def cross(self, residual: jax.Array) -> jax.Array:
+        """Return X'r for a residual."""
+        products = map_rows(lambda rows: rows @ residual, self.variables, residual.dtype)
+        return jnp.multiply(self.scale, products)
 
     def correlation(self, rows: jax.Array, columns: jax.Array) -> jax.Array:
         """Return Pearson's correlations between two lists of variables."""
         return self._unit(rows) @ self._unit(columns).T
 
+    def matrix(self) -> jax.Array:
+        """Return X', shape (p, n)."""
+        return self.scale[:, None] * self.residual(self.variables.astype(self.scale.dtype))
+
+    def spectrum(self) -> Spectral:
+        """Decompose G through the smaller of X'X and XX'."""
+        rows = self.matrix()
+        p, n = rows.shape
+        values, vectors = linalg.eigh(rows @ rows.T if p <= n else rows.T @ rows)
+        values = jnp.where(values > n * jnp.finfo(values.dtype).eps * values[-1], values, 0)
+        return Spectral(values, vectors if p <= n else rows @ divide(vectors, jnp.sqrt(values)))
+
     def _unit(self, indices: jax.Array) -> jax.Array:
-        values = self.variables[indices]
+        values = self.residual(self.variables[indices] * self.scale[indices, None])
         values -= values[:, :1]
         values -= values.mean(1, keepdims=True)
-        return values * divide(1, jnp.linalg.norm(values, axis=1, keepdims=True))
+        squares = (values**2).sum(1, keepdims=True)
+        return values * jnp.where(squares > 0, jax.lax.rsqrt(squares), 0)
 
 
 Operator = Gram | Design

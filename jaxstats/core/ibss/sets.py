@@ -21,6 +21,7 @@ class CredibleSets:
     coverage: jax.Array  # (L,) the members' summed alpha
     purity: jax.Array  # (L,) least absolute correlation between members; 1 for a single one
     mean_purity: jax.Array  # (L,) mean absolute correlation between them
+    correlation: jax.Array  # (L, L) between the most probable variables of two effects
 
 
 class _Growth(NamedTuple):
@@ -42,7 +43,7 @@ def credible_sets(
     """Find each active effect's smallest set that reaches `coverage`."""
     p = alpha.shape[1]
 
-    def one_set(effect: tuple[jax.Array, jax.Array, jax.Array]) -> CredibleSets:
+    def one_set(effect: tuple[jax.Array, jax.Array, jax.Array]) -> tuple[jax.Array, ...]:
         alpha, null_alpha, active = effect
 
         # Taking maxima beats sorting: sets are small, and a diffuse one is impure at once.
@@ -66,16 +67,22 @@ def credible_sets(
         least, mean = _purity(gram, grown.order, size, alpha.dtype)
         reached = (grown.mass >= coverage) | (null_alpha == 0)
         valid = (size > 0) & reached & (least >= min_abs_corr)
-        return CredibleSets(grown.remaining < 0, valid, grown.mass, least, mean)
+        return grown.remaining < 0, valid, grown.order[0], grown.mass, least, mean
 
-    sets = jax.lax.map(one_set, (alpha, null_alpha, active))
-    same = (sets.members[:, None] == sets.members).all(2)
-    valid = sets.valid & ~(jnp.tril(same, -1) & sets.valid).any(1)
-    return CredibleSets(
-        sets.members & valid[:, None],
-        valid,
-        *(jnp.where(valid, value, 0) for value in (sets.coverage, sets.purity, sets.mean_purity)),
-    )
+    members, valid, leads, *measures = jax.lax.map(one_set, (alpha, null_alpha, active))
+    valid &= ~(jnp.tril(_identical(members), -1) & valid).any(1)
+    mass, least, mean = (jnp.where(valid, measure, 0) for measure in measures)
+    correlation = jnp.where(valid & valid[:, None], gram.correlation(leads, leads), 0)
+    return CredibleSets(members & valid[:, None], valid, mass, least, mean, correlation)
+
+
+def _identical(members: jax.Array) -> jax.Array:
+    """Return whether each pair of rows is the same."""
+    if members.shape[1] <= _TILE:
+        return (members[:, None] == members).all(2)
+    indicators = members.astype(jnp.float32)
+    shared = indicators @ indicators.T
+    return (shared == jnp.diag(shared)) & (shared == jnp.diag(shared)[:, None])
 
 
 def _purity(

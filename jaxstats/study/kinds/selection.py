@@ -9,6 +9,7 @@ import pydantic
 
 from jaxstats import core
 from jaxstats.api.susie_options import check_options
+from jaxstats.core.ibss.options import parse_options
 from jaxstats.core.lasso.cross_validation import cross_validate
 from jaxstats.study.kinds.gaussian import Moments, split_into_folds
 from jaxstats.study.schema import Declared, MethodTable, inside
@@ -46,7 +47,7 @@ class SusieMethod(MethodTable):
         p = len(data.effects)
         with inside("options: "):
             try:
-                check_options(self.options, p)
+                parse_options(check_options(self.options, p))
             except TypeError as error:
                 raise ValueError(error) from None
         with inside("median_pip_when: "):

@@ -1,0 +1,59 @@
+"""Copy a large matrix once, into the padded and aligned form that the kernels use in place."""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from jaxstats.api.arrays import Array
+from jaxstats.runner.pool import core_count, map_in_order
+
+T = TypeVar("T")
+_SMALL_SIZES = (16, 64, 256, 512, 1024, 1536, 2048)
+_ALIGNMENT = 64  # JAX copies a NumPy array again unless it starts on such a boundary
+_STRIPE = 2**16  # entries handled at once, so that checks read them from the cache
+_THREADED_FROM = 2**22
+
+
+def padded_size(p: int) -> int:
+    """Round a number of variables up to one of a few sizes. Each size compiles once."""
+    if p <= _SMALL_SIZES[-1]:
+        return next(size for size in _SMALL_SIZES if size >= p)
+    step = max(1024, 2 ** (p.bit_length() - 4))
+    return -(-p // step) * step
+
+
+def pad(values: Array, size: int, fill: float = 0) -> Array:
+    """Lengthen the last axis."""
+    padded = np.full((*values.shape[:-1], size), fill, values.dtype)
+    padded[..., : values.shape[-1]] = values
+    return padded
+
+
+def aligned_zeros(shape: tuple[int, int], dtype: Any = np.float64) -> Array:
+    """Allocate a matrix that a CPU device can use without copying."""
+    length = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.zeros(length + _ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % _ALIGNMENT
+    return raw[start : start + length].view(dtype).reshape(shape)
+
+
+def each_stripe(work: Callable[[slice], T], rows: int, columns: int, least: int = 1) -> list[T]:
+    """Apply `work` to consecutive ranges of rows, on all cores if the matrix is large."""
+    height = max(_STRIPE // columns, least)
+    stripes = [slice(top, min(top + height, rows)) for top in range(0, rows, height)]
+    if rows * columns < _THREADED_FROM:
+        return [work(stripe) for stripe in stripes]
+    share = -(-len(stripes) // core_count())
+    shares = [stripes[first : first + share] for first in range(0, len(stripes), share)]
+    done = map_in_order(lambda mine: [work(stripe) for stripe in mine], shares, len(shares))
+    return [result for results in done for result in results]
+
+
+def on_device(matrix: Array) -> jax.Array:
+    """Hand over a staged matrix, which must not be written to afterwards."""
+    with jax.enable_x64(True):
+        held: jax.Array = jax.device_put(matrix, may_alias=True)
+    return held

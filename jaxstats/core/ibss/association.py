@@ -1,0 +1,45 @@
+"""Marginal association statistics and an LD matrix as a problem."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxstats.core.ibss.problem import Problem, from_statistics
+
+Z_METHODS = ("wald", "score")
+
+
+class Association(NamedTuple):
+    """One trait's statistics. A variable whose z is NaN is left out."""
+
+    z: Any  # (p,)
+    n: Any = None
+    shat: Any = None  # (p,)
+    var_y: Any = None
+
+
+def explained_share(z: jax.Array, n: jax.Array | None) -> jax.Array:
+    """Return a, for which √a · z is a Wald statistic as a score: √(n − 1) times the correlation."""
+    return jnp.ones_like(z) if n is None else (n - 1) / (z**2 + n - 2)
+
+
+def from_association(trait: Association, R: jax.Array, z_method: str, standardize: bool) -> Problem:
+    """Rebuild the sufficient statistics that the summary statistics imply."""
+    present = ~jnp.isnan(trait.z) & (jnp.diag(R) != 0)
+    z = jnp.where(present, trait.z, 0)
+    one = jnp.ones((), z.dtype)
+    if trait.n is None:  # z and R stand for X'y and X'X, with unit noise
+        problem = from_statistics(R, z, one, 2 * one, True, present, jnp.ones_like(z))
+        return dataclasses.replace(problem, n_known=False)
+    n = jnp.asarray(trait.n, z.dtype)
+    var_y = one if trait.var_y is None else jnp.asarray(trait.var_y, z.dtype)
+    share = explained_share(z, n if z_method == "wald" else None)
+    squares = jnp.full_like(z, n - 1)
+    in_own_units = trait.shat is not None and trait.var_y is not None
+    if in_own_units:
+        squares = var_y * share / jnp.where(present, trait.shat, 1) ** 2
+    xty = jnp.sqrt(squares * share * var_y) * z
+    standardize = standardize or not in_own_units  # the same thing, and quicker
+    return from_statistics(R, xty, (n - 1) * var_y, n, standardize, present, squares)

@@ -1,0 +1,129 @@
+"""Individual data as a problem. What depends on X alone is prepared once for all outcomes."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxstats.core import linalg
+from jaxstats.core.ibss.operators import Design, Gram, Spectral
+from jaxstats.core.ibss.problem import Problem, root
+from jaxstats.core.ibss.products import map_rows
+from jaxstats.core.numerics import center, divide, kernel, record, static
+
+
+@record
+class Samples:
+    """What a `Problem` needs of X, apart from the variables themselves."""
+
+    basis: jax.Array  # (k, n) orthonormal rows for the intercept and covariates
+    to_nuisance: jax.Array  # (k, k) turns coordinates in that basis into their coefficients
+    x_nuisance: jax.Array  # (k, p)
+    x_scale: jax.Array
+    d: jax.Array
+    varies: jax.Array
+    n: jax.Array
+    gram: jax.Array | None
+    spectrum: Spectral | None
+    intercept: bool = static()
+
+
+def gram_pays(n: int, p: int, outcomes: int = 1) -> bool:
+    """Whether forming X'X costs less than the products it saves, and little memory."""
+    return p <= min(256 * outcomes, max(2048, n // 4))
+
+
+@kernel("intercept", "standardize", "form_gram", "decompose")
+def prepare_samples(
+    variables: jax.Array,
+    offset: jax.Array,
+    covariates: jax.Array | None,
+    intercept: bool,
+    standardize: bool,
+    form_gram: bool,
+    decompose: bool,
+) -> Samples:
+    """Measure the columns of X = variables' + offset.
+
+    Centring is implicit, so each variable should lie near 0 compared with its spread.
+    """
+    rows, dtype = variables.shape[1], offset.dtype
+    basis, to_nuisance = _nuisance(covariates, intercept, rows, dtype)
+    raw, sums, coordinates = map_rows(
+        lambda block: (
+            jnp.einsum("pn,pn->p", block, block),
+            block @ jnp.ones(rows, dtype),
+            block @ basis.T,
+        ),
+        variables,
+        dtype,
+    )
+    rounding = 1000 * jnp.finfo(dtype).eps * raw
+    squares = raw - (coordinates**2).sum(1)
+    spread = squares
+    if not intercept:  # the standard deviation is about the mean even so
+        spread -= (sums - coordinates @ basis.sum(1)) ** 2 / rows
+    n = rows - (basis[1:] != 0).any(1).sum().astype(dtype)
+    varies = squares > rounding
+    x_scale = root(spread / (n - 1), (spread > rounding) & standardize)
+    design = Design(variables, basis, varies / x_scale)
+    working = design.matrix() if form_gram and intercept else None
+    return Samples(
+        basis=basis,
+        to_nuisance=to_nuisance,
+        x_nuisance=(to_nuisance @ coordinates.T).at[0].add(offset),
+        x_scale=x_scale,
+        d=n - 1 if intercept and standardize else varies * squares / x_scale**2,
+        varies=varies,
+        n=n,
+        gram=None if working is None else working @ working.T,
+        spectrum=design.spectrum() if decompose else None,
+        intercept=intercept,
+    )
+
+
+def from_samples(
+    variables: jax.Array, samples: Samples, y: jax.Array, present: jax.Array
+) -> Problem:
+    """Build the problem for one outcome."""
+    design = Design(variables, samples.basis, samples.varies / samples.x_scale)
+    offset = y[0] * samples.intercept
+    residual = design.residual(y - offset)
+    gram: Any = design
+    if samples.gram is not None:
+        inverse_norm = samples.varies / root(jnp.diag(samples.gram), samples.varies)
+        gram = Gram(samples.gram, jnp.ones_like(inverse_norm), inverse_norm)
+    return Problem(
+        gram=gram,
+        xty=design.cross(residual),
+        d=samples.d,
+        varies=samples.varies,
+        present=present,
+        yty=residual @ residual,
+        n=samples.n,
+        y_variance=(center(residual)[0] ** 2).sum() / (samples.n - 1),
+        x_scale=samples.x_scale,
+        x_nuisance=samples.x_nuisance,
+        y_nuisance=(samples.to_nuisance @ (samples.basis @ (y - offset))).at[0].add(offset),
+        spectrum=samples.spectrum,
+        least_noise=1e-4,
+    )
+
+
+def _nuisance(
+    covariates: jax.Array | None, intercept: bool, rows: int, dtype: Any
+) -> tuple[jax.Array, jax.Array]:
+    """Return a basis, with zero rows for what is absent or redundant, and its map to coefficients."""
+    level = jnp.full((1, 1), intercept / rows**0.5, dtype)
+    if covariates is None:
+        return jnp.tile(level, rows), level
+    centered, mean = center(covariates) if intercept else (covariates, 0 * covariates[0])
+    squares = (centered**2).sum(0)
+    norm = root(squares, squares > 0)
+    left, values, right = linalg.svd(centered / norm)
+    kept = values > jnp.finfo(dtype).eps ** 0.5
+    slopes = right.T * divide(1, values * kept) / norm[:, None]
+    to_nuisance = jnp.block(
+        [[level, -(mean @ slopes)[None]], [jnp.zeros((len(mean), 1), dtype), slopes]]
+    )
+    return jnp.vstack([jnp.tile(level, rows), (left * kept).T]), to_nuisance

@@ -1,0 +1,1 @@
+"""Whether z-scores and an LD matrix describe the same variables."""
