@@ -90,3 +90,14 @@ def credible_sets(alpha, correlation, coverage, min_abs_corr):
         if min(pairs) >= min_abs_corr:
             found[members] = min(pairs), np.mean(pairs)
     return found
+
+
+def locus(seed, n=200, p=40):
+    """Return genotypes and an outcome with three effects."""
+    rng = np.random.default_rng(seed)
+    X = genotypes(rng, n, p)
+    return X, trait(rng, X, explained=0.25 if n > 100 else 0.6)[0]
+
+
+def members(fit):
+    return sorted(tuple(found.variables) for found in fit.sets)

@@ -11,26 +11,17 @@ import jaxstats
 from jaxstats import core
 from jaxstats.core.ibss.prior_variance import best_prior_variance
 from tests import oracles
+from tests.oracles import locus, members
 
 seeds = st.integers(0, 10**6)
-
-
-def locus(seed, n=200, p=40):
-    rng = np.random.default_rng(seed)
-    X = oracles.genotypes(rng, n, p)
-    return X, oracles.trait(rng, X, explained=0.25 if n > 100 else 0.6)[0]
-
-
-def members(fit):
-    return sorted(tuple(found.variables) for found in fit.sets)
 
 
 @pytest.mark.parametrize(
     ("method", "shape", "standardize", "intercept"),
     [
         ("optim", (200, 40), True, True),
-        ("optim", (60, 90), False, False),
-        ("simple", (60, 90), True, True),
+        ("optim", (60, 300), False, False),
+        ("simple", (60, 300), True, True),
         ("EM", (200, 40), False, True),
         ("fixed", (200, 12), True, False),
     ],
@@ -97,7 +88,7 @@ def test_the_prior_variance_is_the_global_maximum(rng, equal_norms):
 
 @given(seeds, st.sampled_from([0.5, 0.95, 0.999]), st.sampled_from([0, 0.5, 0.9]), st.booleans())
 def test_sets_are_the_distinct_pure_prefixes_of_alpha(seed, coverage, min_abs_corr, wide):
-    X, y = locus(seed, *((60, 90) if wide else (200, 12)))
+    X, y = locus(seed, *((60, 300) if wide else (200, 12)))
     fit = jaxstats.susie(X, y, coverage=coverage, min_abs_corr=min_abs_corr, max_iter=1000)
     # Identical columns tie only up to rounding, so the oracle is given this fit's alpha.
     expected = oracles.credible_sets(fit.alpha[fit.V > 0], np.corrcoef(X.T), coverage, min_abs_corr)
@@ -110,7 +101,7 @@ def test_sets_are_the_distinct_pure_prefixes_of_alpha(seed, coverage, min_abs_co
 
 @given(seeds)
 def test_sufficient_statistics_give_the_fit_of_the_rows(seed):
-    X, y = locus(seed, 60, 90)
+    X, y = locus(seed, 60, 300)
     Xc, yc = X - X.mean(0), y - y.mean()
     tight = {"tol": 1e-9, "max_iter": 5000}
     rows = jaxstats.susie(X, y, **tight)
@@ -122,7 +113,7 @@ def test_sufficient_statistics_give_the_fit_of_the_rows(seed):
 
 @given(seeds, st.sampled_from([1e-6, 1e6]), st.booleans())
 def test_units_of_y_and_the_offset_of_x_do_not_matter(seed, unit, wide):
-    X, y = locus(seed, *((60, 90) if wide else (200, 12)))
+    X, y = locus(seed, *((60, 300) if wide else (200, 12)))
     plain, moved = (
         jaxstats.susie(X, y, max_iter=1000),
         jaxstats.susie(X + 1e8, y * unit, max_iter=1000),
@@ -140,7 +131,7 @@ def test_a_zero_weight_excludes_even_overwhelming_evidence(rng):
 
 @pytest.mark.usefixtures("x64")
 def test_a_batch_equals_its_fits_and_survives_a_bad_one():
-    X, y = map(np.stack, zip(*(locus(seed, 60, 90) for seed in range(3)), strict=True))
+    X, y = map(np.stack, zip(*(locus(seed, 60, 300) for seed in range(3)), strict=True))
     y[1, 0] = np.nan
     batch = jax.jit(jax.vmap(core.susie))(X, y)
     assert batch.status.tolist() == [core.Status.OK, core.Status.NONFINITE, core.Status.OK]

@@ -12,13 +12,11 @@ import jaxstats
 
 _INDEX = Path(os.environ.get("JAXSTATS_REFERENCE_DATA", ""), "susie/cases.json")
 CASES = json.loads(_INDEX.read_text()) if _INDEX.exists() else []
-_UNSUPPORTED = {"refine", "unmappable_effects", "estimate_residual_method"}
-FITS = [
-    c for c in CASES if c["call"] in ("susie", "susie_ss") and not _UNSUPPORTED & set(c["options"])
-]
+FITS = [case for case in CASES if case["call"] in ("susie", "susie_ss", "susie_rss")]
+NAMED = {case["name"]: case for case in CASES}
 
 
-def run_case(reference, case):
+def run_case(reference, case, **options):
     data = np.load(reference / f"susie/data/{case['data']}.npz")
 
     def load(key):
@@ -28,7 +26,9 @@ def run_case(reference, case):
             return np.cov(data["X"].T) * (len(data["X"]) - 1)
         return data[key]
 
-    arguments = {name: load(key) for name, key in case["inputs"].items()} | case["options"]
+    arguments = (
+        {name: load(key) for name, key in case["inputs"].items()} | case["options"] | options
+    )
     arguments.pop("n_purity", None)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", jaxstats.ConvergenceWarning)
@@ -38,7 +38,8 @@ def run_case(reference, case):
 
 @pytest.mark.parametrize("case", FITS, ids=lambda case: case["name"])
 def test_fit_matches_susier(reference, case):
-    fit, expected = run_case(reference, case)
+    unchecked = {"check_ld": False} if case["name"] == "consistency_rss_flipped" else {}
+    fit, expected = run_case(reference, case, **unchecked)
     np.testing.assert_allclose(fit.pip, expected["pip"], atol=1e-4)
     ours = {tuple(s.variables): (s.purity, s.mean_purity, s.coverage) for s in fit.sets}
     assert set(ours) == {tuple(np.flatnonzero(row)) for row in expected["cs"]}
@@ -46,4 +47,41 @@ def test_fit_matches_susier(reference, case):
         theirs = [expected[key][i] for key in ("cs_purity_min", "cs_purity_mean", "cs_coverage")]
         assert ours[tuple(np.flatnonzero(row))] == pytest.approx(theirs, abs=1e-4)
     assert fit.converged == expected["converged"]
-    assert fit.elbo == pytest.approx(expected["elbo"], abs=1e-3)
+    assert_close(fit.coef, expected["coef"])
+    assert_close(fit.sigma2, expected["sigma2"])
+    # Refinement may list the effects in another order.
+    order, their_order = (np.argsort(-V, kind="stable") for V in (fit.V, expected["V"]))
+    assert_close(fit.V[order], expected["V"][their_order])
+    for name in ("lbf", "lbf_variable"):
+        np.testing.assert_allclose(
+            getattr(fit, name)[order], expected[name][their_order], atol=1e-3, rtol=1e-5
+        )
+    if "tau2" in expected:
+        assert_close(fit.tau2, expected["tau2"])
+        assert_close(fit.theta, expected["theta"].ravel())
+    else:
+        np.testing.assert_allclose(fit.intercept, expected["intercept"], atol=1e-4)
+    # For infinitesimal effects, and NIG with several, susieR's ELBO is not a bound and ours is.
+    if "tau2" not in expected and not ("rv" in expected and len(fit.V) > 1):
+        assert fit.elbo == pytest.approx(expected["elbo"], abs=1e-3)
+
+
+def assert_close(ours, theirs):
+    np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-4 * np.abs(theirs).max())
+
+
+def test_the_flipped_allele_is_refused_by_default(reference):
+    with pytest.raises(ValueError, match=r"sign of z at variable \d+"):
+        run_case(reference, NAMED["consistency_rss_flipped"])
+
+
+@pytest.mark.parametrize("method", ["mle", "partialmle", "pseudomle"])
+def test_s_matches_susier(reference, method):
+    s, expected = run_case(reference, NAMED[f"consistency_s_{method}"])
+    assert s == pytest.approx(expected["s"], rel=1e-4)
+
+
+def test_kriging_matches_susier(reference):
+    kriging, expected = run_case(reference, NAMED["consistency_kriging"])
+    for name in ("s", "z", "condmean", "condvar", "z_std_diff", "logLR"):
+        assert_close(getattr(kriging, name), expected[name])

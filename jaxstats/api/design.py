@@ -1,5 +1,7 @@
 """Individual data, checked and staged in one pass, for any number of outcomes."""
 
+from typing import Any
+
 import jax
 import numpy as np
 
@@ -10,7 +12,7 @@ from jaxstats.api.staging import aligned_zeros, each_stripe, on_device, pad, pad
 _TILE = 256  # of samples, within which transposing stays in the cache
 
 
-def stage_design(X: Array, intercept: bool, copies: int) -> tuple[jax.Array, Array]:
+def stage_design(X: Array, intercept: bool, copies: int) -> tuple[jax.Array, Any]:
     """Return X' with a padded number of rows, less an offset for each, and those offsets.
 
     Genotypes stay in single bytes. The fit will make `copies` more in float64.

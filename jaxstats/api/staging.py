@@ -11,7 +11,7 @@ from jaxstats.api.arrays import Array
 from jaxstats.runner.pool import core_count, map_in_order
 
 T = TypeVar("T")
-_SMALL_SIZES = (16, 64, 256, 512, 1024, 1536, 2048)
+_SMALL_SIZES = (16, 64, 256, 1024)
 _ALIGNMENT = 64  # JAX copies a NumPy array again unless it starts on such a boundary
 _STRIPE = 2**16  # entries handled at once, so that checks read them from the cache
 _THREADED_FROM = 2**22
@@ -37,7 +37,7 @@ def aligned_zeros(shape: tuple[int, int], dtype: Any = np.float64) -> Array:
     length = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.zeros(length + _ALIGNMENT, np.uint8)
     start = -raw.ctypes.data % _ALIGNMENT
-    return raw[start : start + length].view(dtype).reshape(shape)
+    return np.ndarray(shape, dtype, raw, start)
 
 
 def each_stripe(work: Callable[[slice], T], rows: int, columns: int, least: int = 1) -> list[T]:

@@ -62,7 +62,7 @@ class SusieFit:
         """The standard deviation of each variable's sparse effect, in the units of `coef`."""
         alpha, mu, mu2 = self._without_null()
         variance: Array = (alpha * mu2 - (alpha * mu) ** 2).sum(0)
-        return np.sqrt(np.maximum(variance, 0)) / self.x_scale  # type: ignore[no-any-return]
+        return np.sqrt(np.maximum(variance, 0)) / self.x_scale
 
     @property
     def lfsr(self) -> Array:
@@ -154,7 +154,7 @@ def _times(name: str, rows: Any, columns: Labels, coef: Array) -> Array:
     matrix = np.atleast_2d(finite_array(name, align(name, rows, columns, "the fit", axis=1), 1, 2))
     if matrix.shape[1] != len(coef):
         raise ValueError(f"{name} has {matrix.shape[1]} columns, but the fit has {len(coef)}.")
-    return matrix @ coef
+    return np.asarray(matrix @ coef)
 
 
 class SusieFits(Sequence[SusieFit]):

@@ -1,6 +1,7 @@
 """The everyday SuSiE functions for sufficient and summary statistics."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from jaxstats.api.labels import Labels, align, describe, labels_of
 from jaxstats.api.memory import require_memory
 from jaxstats.api.staging import pad
 from jaxstats.api.susie_options import check_options, pad_options
-from jaxstats.api.susie_traits import Job, Layout, fit_many, fit_one
+from jaxstats.api.susie_traits import Job, Layout, fit_traits
 from jaxstats.api.symmetric import LD, SymmetricMatrix
 from jaxstats.core.ibss.association import Association
 from jaxstats.core.ibss.models import (
@@ -39,6 +40,10 @@ class _Traits:
         self.labels: Labels = labels_of(given, 1)
         self.values = self.by_variable(name, given)
         self.count, self.many = len(self.values), np.ndim(given) == 2
+
+    def job(self, check: Callable[[int], Any], run: Callable[[Any], tuple[Any, Any]]) -> Job:
+        """Describe the fitting of these traits."""
+        return Job(check, run, self.count if self.many else None, self.labels)
 
     def by_variable(self, name: str, given: Any) -> Array:
         """Return shape (traits, p), in the order of the matrix and of the first input's traits."""
@@ -102,15 +107,14 @@ def susie_ss(
         xty = np.where(gram.usable, traits.values[trait], 0)
         require_finite("Xty", xty)
         squares, samples, mean = (number(trait) for number in numbers)
-        return pad(xty, size), squares, samples, pad(x_mean, size), np.nan if mean is None else mean
+        return pad(xty, size), squares, samples, np.nan if mean is None else mean
 
-    layout = Layout("susie_ss", p, chosen, traits.names)
-    job = Job(
-        check, lambda given: (fit_statistics(gram.matrix, *given, present, spectrum, chosen), None)
-    )  # type: ignore[call-arg]
-    return (
-        fit_many(layout, job, traits.count, traits.labels) if traits.many else fit_one(layout, job)
-    )
+    def run(trait: tuple[Any, ...]) -> tuple[Any, None]:
+        xty, squares, samples, mean = trait
+        given = gram.matrix, xty, squares, samples, pad(x_mean, size), mean
+        return fit_statistics(*given, present, spectrum, chosen), None
+
+    return fit_traits(Layout("susie_ss", p, chosen, traits.names), traits.job(check, run))
 
 
 def susie_rss(
@@ -151,8 +155,8 @@ def susie_rss(
             error = errors[trait % len(errors)]
             if len(wrong := np.flatnonzero((error <= 0) | np.isinf(error))):
                 raise ValueError(
-                    f"shat must be positive and finite, but it is not at {describe(wrong, traits.names)}. "
-                    "Set it to NaN to leave a variable out."
+                    "shat must be positive and finite, but it is not at "
+                    f"{describe(wrong, traits.names)}. Set it to NaN to leave a variable out."
                 )
             scores, error = scores / error, pad(error, size, 1)
         scores = _checked_z(scores, ld, traits.names)
@@ -168,14 +172,11 @@ def susie_rss(
         spectrum = ld.spectrum(~np.isnan(trait.z)) if chosen.infinitesimal else None
         return fit_association(trait, ld.matrix, spectrum, z_method, bool(check_ld), chosen)
 
-    layout, job = Layout("susie_rss", ld.p, chosen, traits.names), Job(check, run)
-    return (
-        fit_many(layout, job, traits.count, traits.labels) if traits.many else fit_one(layout, job)
-    )
+    return fit_traits(Layout("susie_rss", ld.p, chosen, traits.names), traits.job(check, run))
 
 
 def estimate_s_rss(z: Any, R: Any, n: float | None = None, *, method: str = "null-mle") -> float:
-    """Estimate how far z disagrees with R. Takes the arguments of `jaxstats.core.estimate_s_rss`."""
+    """Estimate how far z disagrees with R, as `jaxstats.core.estimate_s_rss` does."""
     return float(in_float64(core.estimate_s_rss, *_one_trait(z, R, n)[:3], method=method))
 
 

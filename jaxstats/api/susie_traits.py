@@ -13,11 +13,13 @@ from jaxstats.api.failures import REASONS, ConvergenceWarning
 from jaxstats.api.labels import Labels, listing
 from jaxstats.api.ld_check import explain
 from jaxstats.api.memory import require_memory
+from jaxstats.api.staging import padded_size
 from jaxstats.api.susie_fit import CredibleSet, SusieFit, SusieFits
 from jaxstats.core import Status, SusieOptions
 from jaxstats.core.ld.consistency import judge_windows
 from jaxstats.runner.pool import core_count, map_in_order
 
+_BATCH_ENTRIES = 2**23  # in each (traits, L, p) array of a batch on an accelerator
 _BY_VARIABLE = ("pip", "coef", "x_scale", "theta")
 _BY_EFFECT = ("alpha", "mu", "mu2", "lbf_variable")
 _WHOLE = ("lbf", "V", "covariate_coef")
@@ -39,16 +41,22 @@ class Layout(NamedTuple):
 
 
 class Job(NamedTuple):
-    """How to fit trait number i."""
+    """The traits of one call, and how to fit number i."""
 
     prepare: Callable[[int], Any]  # checks it, and returns the padded arrays that `run` takes
     run: Callable[[Any], tuple[Any, Any]]  # gives the core's result, and any windows to judge
+    traits: int | None  # None for a single trait, given as a vector
+    labels: Labels
 
 
-def fit_one(layout: Layout, job: Job) -> SusieFit:
-    """Fit a single trait. Failure is an error."""
+def fit_traits(layout: Layout, job: Job) -> Any:
+    """Return a `SusieFit`, whose failure is an error, or `SusieFits`, whose failures are listed."""
+    if job.traits is not None:
+        fits = SusieFits(_fit_many(layout, job, job.traits), job.labels)
+        _report(layout.function, fits)
+        return fits
     with jax.enable_x64(True):
-        fit = _fit(layout, job, job.prepare(0))
+        fit = _conclude(layout, *job.run(job.prepare(0)))
     if fit.status > Status.NOT_CONVERGED:
         raise ValueError(f"{layout.function} failed: {fit.reason}.")
     if not fit.converged:
@@ -56,37 +64,62 @@ def fit_one(layout: Layout, job: Job) -> SusieFit:
     return fit
 
 
-def fit_many(layout: Layout, job: Job, count: int, traits: Labels) -> SusieFits:
-    """Fit each trait, on all cores. A failure is reported, and the others complete."""
+def _fit_many(layout: Layout, job: Job, count: int) -> list[SusieFit]:
     needed = count * 8 * layout.p * (4 * layout.options.L + 4)
     require_memory(f"Keeping {count:,} fits", needed, "Fit fewer traits in each call.")
+    width = _batch_width(layout, count)
 
-    def one(trait: int) -> SusieFit:
-        with jax.enable_x64(True):  # the scope belongs to the thread
+    def fit_batch(first: int) -> list[SusieFit]:
+        fits, prepared = {}, {}
+        for trait in range(first, min(first + width, count)):
             try:
-                prepared = job.prepare(trait)
+                prepared[trait] = job.prepare(trait)
             except ValueError as error:
-                return _failed(layout, Status.BAD_INPUT, str(error).rstrip("."))
-            return _fit(layout, job, prepared)
+                fits[trait] = _failed(layout, Status.BAD_INPUT, str(error).rstrip("."))
+        with jax.enable_x64(True):  # the scope belongs to the thread
+            outputs = _run_batch(job, list(prepared.values()), width)
+            for trait, output in zip(prepared, outputs, strict=True):
+                fits[trait] = _conclude(layout, *output)
+        return [fits[trait] for trait in sorted(fits)]
 
-    fits = SusieFits(list(map_in_order(one, range(count), core_count())), traits)
+    batches = map_in_order(fit_batch, range(0, count, width), core_count())
+    return [fit for batch in batches for fit in batch]
+
+
+def _batch_width(layout: Layout, count: int) -> int:
+    """`vmap` runs both sides of a branch and waits for the slowest fit, which a CPU feels."""
+    if jax.default_backend() == "cpu" or layout.options.infinitesimal:
+        return 1
+    widest = max(_BATCH_ENTRIES // (layout.options.L * padded_size(layout.p)), 1)
+    return min(widest, 1 << (count - 1).bit_length())
+
+
+def _run_batch(job: Job, prepared: list[Any], width: int) -> list[tuple[Any, Any]]:
+    if width == 1 or not prepared:
+        return [job.run(trait) for trait in prepared]
+    filled = prepared + prepared[:1] * (width - len(prepared))
+    stacked = jax.vmap(job.run)(jax.tree.map(lambda *leaves: np.stack(leaves), *filled))
+    leaves, structure = jax.tree.flatten(jax.device_get(stacked))
+    return [
+        jax.tree.unflatten(structure, [leaf[i] for leaf in leaves]) for i in range(len(prepared))
+    ]
+
+
+def _report(function: str, fits: SusieFits) -> None:
     codes = np.array(fits.status)
-    for affected, category in (
-        (codes == Status.NOT_CONVERGED, ConvergenceWarning),
-        (codes > Status.NOT_CONVERGED, FailedTraitWarning),
+    for affected, verb, category in (
+        (codes == Status.NOT_CONVERGED, "did not converge", ConvergenceWarning),
+        (codes > Status.NOT_CONVERGED, "failed", FailedTraitWarning),
     ):
         if len(which := np.flatnonzero(affected)):
-            named = listing(which if traits is None else traits[which])
-            message = (
-                f"{len(which)} of {count} traits ({named}). The first: {fits[which[0]].reason}."
-            )
-            verb = "did not converge" if category is ConvergenceWarning else "failed"
-            warnings.warn(f"{layout.function} {verb} for {message}", category, stacklevel=3)
-    return fits
+            named = listing(which if fits.traits is None else fits.traits[which])
+            message = f"{function} {verb} for {len(which)} of {len(fits)} traits ({named})."
+            first = f"The first: {fits[which[0]].reason}."
+            warnings.warn(f"{message} {first}", category, stacklevel=4)
 
 
-def _fit(layout: Layout, job: Job, prepared: Any) -> SusieFit:
-    result, windows = job.run(prepared)
+def _conclude(layout: Layout, result: Any, windows: Any) -> SusieFit:
+    """Judge the windows, and take the padding off the result."""
     if windows is not None and (verdict := judge_windows(windows)).refused:
         reason, suspects = explain(verdict, windows, layout.names)
         return dataclasses.replace(_failed(layout, Status.LD_MISMATCH, reason), suspects=suspects)

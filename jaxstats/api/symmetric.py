@@ -52,7 +52,7 @@ class SymmetricMatrix:
     def _usual_spectrum(self) -> Spectral:
         return self._decompose(np.ones(len(self.matrix), bool))
 
-    def _decompose(self, present: Array) -> Spectral:
+    def _decompose(self, present: Any) -> Spectral:
         require_memory("The eigendecomposition", 4 * self.matrix.nbytes, "Use a smaller region.")
         with jax.enable_x64(True):
             return correlation_spectrum(self.matrix, present)
@@ -65,7 +65,7 @@ class SymmetricMatrix:
             )
 
     def _copy(self, source: Array, matrix: Array) -> bool:
-        """Copy, and say whether the matrix is finite, symmetric and within its diagonal's bounds."""
+        """Copy, and say whether the matrix is finite, symmetric and bounded by its diagonal."""
         diagonal = source.diagonal().astype(np.float64)
         self._check_diagonal(diagonal)
         norm = np.sqrt(np.where(diagonal > 0, diagonal, 1))

@@ -97,7 +97,9 @@ def _sweep(problem: Problem, prior: Prior, options: SusieOptions, state: State) 
         return _Running(xtr - new.fitted, others + new.b, absent & (new.V == 0)), (new, terms)
 
     first = _Running(white.xty - total(old.fitted), total(old.b), jnp.array(False))
-    last, (effects, terms) = jax.lax.scan(update, first, old, unroll=len(old.V) <= 2)
+    swept: tuple[Effect, Terms]
+    last, swept = jax.lax.scan(update, first, old, unroll=len(old.V) <= 2)
+    effects, terms = swept
     erss = white.yty - (last.b * (white.xty + last.residual)).sum() + terms.spread.sum()
     following = state.variances
     if options.estimate_residual_variance or options.nig:

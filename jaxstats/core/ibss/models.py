@@ -152,7 +152,7 @@ def _susie(
 
 @kernel()
 def fit_samples(
-    variables: jax.Array, samples: Samples, y: jax.Array, present: jax.Array, options: SusieOptions
+    variables: jax.Array, samples: Samples, y: jax.Array, present: ArrayLike, options: SusieOptions
 ) -> SusieResult:
     """Fit one outcome on prepared individual data."""
     return fit_problem(from_samples(variables, samples, y, present), options)
@@ -176,12 +176,10 @@ def fit_statistics(
     yty, n, x_mean, y_mean = (jnp.asarray(value, Xty.dtype) for value in (yty, n, x_mean, y_mean))
     x_mean, present = (jnp.broadcast_to(value, Xty.shape) for value in (x_mean, present))
     problem = from_statistics(XtX, Xty, yty, n, options.standardize, present)
-    known = {
-        "x_nuisance": x_mean[None],
-        "y_nuisance": y_mean[None],
-        "spectrum": _times(spectrum, n - 1),
-    }
-    return fit_problem(dataclasses.replace(problem, **known), options)
+    problem = dataclasses.replace(
+        problem, x_nuisance=x_mean[None], y_nuisance=y_mean[None], spectrum=_times(spectrum, n - 1)
+    )
+    return fit_problem(problem, options)
 
 
 @kernel("z_method", "check_ld")

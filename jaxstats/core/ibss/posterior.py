@@ -1,5 +1,7 @@
 """Read the posterior and its credible sets from the loop's state."""
 
+import functools
+
 import jax
 
 from jaxstats.core.ibss.loop import State
@@ -22,7 +24,7 @@ def read_posterior(
     )
     active = share > options.prior_tol
     freedom = nig_freedom(problem, options)
-    posterior = jax.vmap(lambda *given: single_effect(white, prior, *given, freedom))(
+    posterior = jax.vmap(functools.partial(single_effect, white, prior, freedom=freedom))(
         effects.xtr, effects.ratio * active, effects.noise
     )
     sets = credible_sets(

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from jaxstats.core import linalg
 from jaxstats.core.ibss.operators import Design, Gram, Spectral
@@ -83,7 +84,7 @@ def prepare_samples(
 
 
 def from_samples(
-    variables: jax.Array, samples: Samples, y: jax.Array, present: jax.Array
+    variables: jax.Array, samples: Samples, y: jax.Array, present: ArrayLike
 ) -> Problem:
     """Build the problem for one outcome."""
     design = Design(variables, samples.basis, samples.varies / samples.x_scale)
@@ -98,7 +99,7 @@ def from_samples(
         xty=design.cross(residual),
         d=samples.d,
         varies=samples.varies,
-        present=present,
+        present=jnp.asarray(present),
         yty=residual @ residual,
         n=samples.n,
         y_variance=(center(residual)[0] ** 2).sum() / (samples.n - 1),
@@ -113,7 +114,7 @@ def from_samples(
 def _nuisance(
     covariates: jax.Array | None, intercept: bool, rows: int, dtype: Any
 ) -> tuple[jax.Array, jax.Array]:
-    """Return a basis, with zero rows for what is absent or redundant, and its map to coefficients."""
+    """Return a basis, with zero rows for what is redundant, and its map to coefficients."""
     level = jnp.full((1, 1), intercept / rows**0.5, dtype)
     if covariates is None:
         return jnp.tile(level, rows), level

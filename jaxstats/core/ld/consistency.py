@@ -12,10 +12,11 @@ from jaxstats.core.numerics import kernel
 
 # Gains in log likelihood that refuse a locus.
 _FLIP_GAIN = 8  # from negating the lead's z
-_NOISE_GAIN = 4  # from letting the share of unexplained noise exceed _TOLERATED
-_UNRELATED_GAIN = 8  # from ignoring R altogether
+_NOISE_GAIN = 7  # from letting the share of unexplained noise exceed _TOLERATED
+_UNRELATED_GAIN = 10  # from ignoring R altogether
 _ROOT_GAIN = 5  # from taking the square root of each correlation
 _TOLERATED = 0.3
+_PANEL = 500  # the smallest reference panel that is allowed for
 _SLACK = 0.05  # the share of unexplained noise at which the first look is taken
 
 
@@ -35,13 +36,15 @@ def judge_windows(windows: Windows) -> Verdict:
 
     def judge(i: jax.Array, verdict: Verdict) -> Verdict:
         R, z = windows.R[i], windows.z[i]
+        # A panel's error in R, times the signal, adds to the noise in z.
+        z /= jnp.sqrt(1 + (z**2 * (jnp.arange(width) < windows.filled)).sum() / _PANEL)
         real = (z != 0).sum().astype(z.dtype)
         typical = real + 2 * jnp.sqrt(2 * real)  # a χ²'s mean plus two sd
         scores = jnp.stack([z, jnp.where(jnp.arange(width) == 0, -z, z)])
-        (misfit, flipped_misfit), volume = _given_leads(R, scores, windows.count)
+        (misfit, flipped_misfit), volume = _given_leads(R, scores, windows.filled)
 
         def closely() -> tuple[jax.Array, jax.Array]:
-            given, flipped = log_likelihoods(R, scores, windows.count)
+            given, flipped = log_likelihoods(R, scores, windows.filled)
             tolerated = given[MISMATCH <= _TOLERATED].max()
             noisy = given.max() - tolerated > _NOISE_GAIN
             noisy |= unrelated_log_likelihood(z) - given.max() > _UNRELATED_GAIN
@@ -49,10 +52,10 @@ def judge_windows(windows: Windows) -> Verdict:
 
         def root_fits_better() -> jax.Array:
             (root_misfit, _), root_volume = _given_leads(
-                jnp.sqrt(jnp.abs(R)), scores, windows.count
+                jnp.sqrt(jnp.abs(R)), scores, windows.filled
             )
             gain = (misfit + volume - root_misfit - root_volume) / 2
-            return (gain > _ROOT_GAIN) & (root_misfit < typical)
+            return jnp.logical_and(gain > _ROOT_GAIN, root_misfit < typical)
 
         plain = (misfit < typical) & (misfit < flipped_misfit + 1)
         gain, noisy = jax.lax.cond(plain, lambda: (jnp.zeros_like(misfit), False), closely)
@@ -66,7 +69,7 @@ def judge_windows(windows: Windows) -> Verdict:
 
     nothing = jnp.zeros(leads, windows.z.dtype), jnp.zeros(leads, bool)
     first = Verdict(windows.folded | windows.scrambled, windows.folded, *nothing)
-    verdict: Verdict = jax.lax.fori_loop(jnp.int32(0), windows.count, judge, first)
+    verdict: Verdict = jax.lax.fori_loop(jnp.int32(0), windows.filled, judge, first)
     return verdict
 
 

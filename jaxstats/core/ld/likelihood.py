@@ -15,6 +15,7 @@ MISMATCH = np.array([0.001, 0.01, 0.03, 0.1, 0.2, 0.3, 0.5, 0.75, 1.0])
 _SPREAD = np.r_[0, np.geomspace(1e-4, 1e3, 22)]  # variance of b, in units of the largest z²
 _EFFECT_COST = 5.0  # −log of the prior odds that a given variable has an effect
 _SIZE = 4  # prior variance of such an effect, in units of the largest z²
+_HIDDEN = 200  # and its least value, as large opposing effects can leave every z small
 _FREE_STEPS = 10
 
 
@@ -51,7 +52,7 @@ def _few_effects(
 ) -> jax.Array:
     """Return the best log Bayes factor that stepwise selection finds, by the sweep operator."""
     index = jnp.arange(len(evidence))
-    prior_variance = _SIZE * largest
+    prior_variance = jnp.maximum(_SIZE * largest, _HIDDEN)
     State = tuple[jax.Array, jax.Array, jax.Array, jax.Array, jax.Array]
 
     def toggle(step: jax.Array, state: State) -> State:

@@ -14,7 +14,7 @@ _NEAR = 0.2  # weaker correlations may be a small panel's noise, and say little 
 class Windows(NamedTuple):
     """The neighbourhood of each lead, which stands first in it and is followed by the others."""
 
-    count: jax.Array  # () how many of the rows below are filled
+    filled: jax.Array  # () how many of the rows below are in use
     variables: jax.Array  # (leads, width)
     z: jax.Array  # (leads, width)
     R: jax.Array  # (leads, width, width); independent variables with z = 0 fill it up
