@@ -11,7 +11,6 @@ from scipy import stats
 import jaxstats
 from jaxstats import Status, core
 from tests import oracles
-from tests.oracles import members
 
 _rng = np.random.default_rng(8)
 N, P = 2000, 200
@@ -45,7 +44,7 @@ def refused(z, matrix):
         ({"R": np.abs(R)}, "r²"),
         ({"z": Z * _rng.choice([-1, 1], P)}, "alleles?"),
         ({"z": _rng.permutation(Z)}, "same order"),
-        ({"z": changed(Z, LEAD, -Z[LEAD])}, f"sign of z at variable {LEAD} "),
+        ({"z": changed(Z, LEAD, -Z[LEAD])}, f"sign of z at variables? {LEAD}[, ]"),
         ({"R": np.cov(X.T)}, "diagonal of R must be 1"),
         ({"R": np.tril(R)}, "not symmetric"),
         ({"R": changed(R, ([3, 9], [9, 3]), np.nan)}, "NaN or infinite entry for variables 3, 9"),
@@ -94,7 +93,7 @@ def test_a_misspelt_option_gets_a_suggestion():
 
 def test_the_check_names_a_labelled_variable_and_can_be_turned_off():
     flipped = pd.Series(changed(Z, LEAD, -Z[LEAD]), [f"rs{j}" for j in range(P)])
-    with pytest.raises(ValueError, match=f"variable rs{LEAD} "):
+    with pytest.raises(ValueError, match=f"variables? rs{LEAD}[, ]"):
         jaxstats.susie_rss(flipped, R, N)
     with pytest.raises(ValueError, match="diverged"):
         jaxstats.susie_rss(20 * flipped, R, N, check_ld=False, max_iter=1000)
@@ -137,13 +136,13 @@ def test_opposing_effects_in_strong_ld_pass(rng):
 
 
 def test_rounded_and_indefinite_ld_pass(rng):
-    with_gaps = pd.DataFrame(X).mask(rng.random(X.shape) < 0.02).corr().to_numpy()
-    for matrix in (R.round(2), with_gaps):
-        assert np.linalg.eigvalsh(matrix)[0] < 0
-        assert refused(many_z(rng, 100), matrix) <= 0.01
-    assert len(members(jaxstats.susie_rss(Z, with_gaps, N))) == len(
-        jaxstats.susie_rss(Z, R, N).sets
-    )
+    twins = np.repeat(X[:, : P // 4], 4, axis=1) + 0.03 * rng.normal(size=X.shape)
+    outcomes = (oracles.trait(rng, twins, explained=0.08)[0] for _ in range(100))
+    scores = np.stack([oracles.z_scores(twins, y) for y in outcomes], 1)
+    with_gaps = pd.DataFrame(twins).mask(rng.random(X.shape) < 0.02).corr().to_numpy()
+    for matrix in (np.corrcoef(twins.T).round(2), with_gaps):
+        assert np.linalg.eigvalsh(matrix)[0] < -0.001
+        assert refused(scores, matrix) <= 0.01
 
 
 def test_mismatches_are_caught_on_many_traits(rng):

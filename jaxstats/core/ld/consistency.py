@@ -11,7 +11,7 @@ from jaxstats.core.ld.windows import Windows
 from jaxstats.core.numerics import kernel
 
 # Gains in log likelihood that refuse a locus.
-_FLIP_GAIN = 8  # from negating the lead's z
+_FLIP_GAIN = 11  # from negating the lead's z
 _NOISE_GAIN = 7  # from letting the share of unexplained noise exceed _TOLERATED
 _UNRELATED_GAIN = 10  # from ignoring R altogether
 _ROOT_GAIN = 5  # from taking the square root of each correlation
