@@ -50,6 +50,11 @@ def divide(numerator: ArrayLike, denominator: jax.Array) -> jax.Array:
     return jnp.where(zero, 0, numerator / jnp.where(zero, 1, denominator))
 
 
+def root(squares: jax.Array, keep: jax.Array) -> jax.Array:
+    """Return the square root where `keep` holds and 1 elsewhere, with finite derivatives."""
+    return jnp.sqrt(jnp.where(keep, squares, 1))
+
+
 def center(values: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Return centred columns and their means.
 

@@ -1,6 +1,6 @@
 """The nearest positive definite matrix, by Higham's (2002) alternating projections."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -8,7 +8,9 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jaxstats.core import linalg
+from jaxstats.core.implicit import differentiable_if, differentiate_as, fixed_point
 from jaxstats.core.numerics import floats, kernel, record
+from jaxstats.core.spectral_split import upper_projector
 from jaxstats.core.status import Status, first_status
 
 
@@ -58,17 +60,37 @@ def nearest_pd(
     rounding = 16 * jnp.finfo(given.dtype).eps  # float32 cannot resolve the defaults
     conv_tol, posd_tol = jnp.maximum(conv_tol, rounding), jnp.maximum(posd_tol, rounding)
 
-    def fix_diagonal(matrix: jax.Array) -> jax.Array:
-        if not (corr or keep_diag):
-            return matrix
-        return jnp.fill_diagonal(matrix, 1 if corr else jnp.diag(given), inplace=False)
+    symmetric = (given + given.T) / 2
+    diagonal = jnp.ones_like(given[0]) if corr else jnp.diag(given) if keep_diag else None
+    constants = jax.lax.stop_gradient((symmetric, diagonal, eig_tol, conv_tol, posd_tol, max_iter))
+    end, matrix = _alternate(*constants)
+    converged = end.change <= conv_tol
+    status = first_status(
+        (~jnp.isfinite(given).all(), Status.NONFINITE),
+        (~end.positive, Status.NO_POSITIVE_EIGENVALUE),
+        (~converged, Status.NOT_CONVERGED),
+    )
+    shift = jnp.diag(end.matrix - end.correction - constants[0])
+    limits = jax.lax.stop_gradient((eig_tol, jnp.minimum(conv_tol, 1e-4)))
+    matrix = _with_derivative(matrix, shift, (symmetric, diagonal, posd_tol), *limits)
+    result = Projection(matrix, jnp.abs(matrix - given).max(), end.niter, converged, status)
+    return differentiable_if(status == Status.OK, result)
 
+
+def _alternate(
+    given: jax.Array,
+    diagonal: jax.Array | None,
+    eig_tol: jax.Array,
+    conv_tol: jax.Array,
+    posd_tol: jax.Array,
+    max_iter: jax.Array,
+) -> tuple[_State, jax.Array]:
     def project(state: _State) -> _State:
         corrected = state.matrix - state.correction
         values, vectors = linalg.eigh(corrected)
         kept = jnp.where(values > eig_tol * values[-1], values, 0)
         semidefinite = (vectors * kept) @ vectors.T
-        matrix = fix_diagonal(semidefinite)
+        matrix = _fix_diagonal(semidefinite, diagonal)
         change, size = (jnp.linalg.norm(m, jnp.inf) for m in (matrix - state.matrix, state.matrix))
         return _State(
             matrix, semidefinite - corrected, change / size, state.niter + 1, values[-1] > 0
@@ -78,28 +100,55 @@ def nearest_pd(
         lambda state: (state.change > conv_tol) & (state.niter < max_iter) & state.positive,
         project,
         _State(
-            (given + given.T) / 2,
+            given,
             jnp.zeros_like(given),
             jnp.array(jnp.inf, given.dtype),
             jnp.int32(0),
             jnp.array(True),
         ),
     )
-    matrix = fix_diagonal(_lift_spectrum(end.matrix, posd_tol))
-    matrix = (matrix + matrix.T) / 2
-    converged = end.change <= conv_tol
-    status = first_status(
-        (~jnp.isfinite(given).all(), Status.NONFINITE),
-        (~end.positive, Status.NO_POSITIVE_EIGENVALUE),
-        (~converged, Status.NOT_CONVERGED),
-    )
-    return Projection(matrix, jnp.abs(matrix - given).max(), end.niter, converged, status)
+    values, vectors = linalg.eigh(end.matrix)
+    floor = posd_tol.astype(given.dtype) * jnp.abs(values[-1])
+    lifted = _rescale((vectors * jnp.maximum(values, floor)) @ vectors.T, end.matrix, floor)
+    matrix = _fix_diagonal(jnp.where(values[0] < floor, lifted, end.matrix), diagonal)
+    return end, (matrix + matrix.T) / 2
 
 
-def _lift_spectrum(matrix: jax.Array, share: jax.Array) -> jax.Array:
-    """Raise the smallest eigenvalues to a share of the largest, keeping the diagonal."""
-    values, vectors = linalg.eigh(matrix)
-    floor = share.astype(matrix.dtype) * jnp.abs(values[-1])
-    lifted = (vectors * jnp.maximum(values, floor)) @ vectors.T
+def _fix_diagonal(matrix: jax.Array, diagonal: jax.Array | None) -> jax.Array:
+    return matrix if diagonal is None else jnp.fill_diagonal(matrix, diagonal, inplace=False)
+
+
+def _rescale(lifted: jax.Array, matrix: jax.Array, floor: jax.Array) -> jax.Array:
+    """Give a matrix whose least eigenvalues were raised to `floor` its diagonal back."""
     scale = jnp.sqrt(jnp.maximum(floor, jnp.diag(matrix)) / jnp.diag(lifted))
-    return jnp.where(values[0] < floor, scale[:, None] * lifted * scale, matrix)
+    return scale[:, None] * lifted * scale
+
+
+def _with_derivative(
+    matrix: jax.Array, shift: jax.Array, inputs: Any, eig_tol: jax.Array, tolerance: jax.Array
+) -> jax.Array:
+    """The limit is the positive part of A + diag(shift), for the shift that fixes its diagonal."""
+
+    def step(shift: jax.Array, inputs: Any) -> jax.Array:
+        given, diagonal, _, eig_tol = inputs
+        shifted = given + jnp.diag(shift)
+        return shift + diagonal - (shifted * upper_projector(shifted, eig_tol)[0]).sum(1)
+
+    def limit(both: Any, _: None) -> jax.Array:
+        shift, (given, diagonal, posd_tol, eig_tol) = both
+        shifted = given + jnp.diag(shift)
+        kept, largest = upper_projector(shifted, eig_tol)
+        unlifted = upper_projector(shifted, jnp.maximum(eig_tol, posd_tol))[0]
+        # Where the largest eigenvalue repeats it has a kink, which the default floor can ignore.
+        largest = jnp.where(posd_tol > 1e-7, largest, jax.lax.stop_gradient(largest))
+        floor = posd_tol.astype(given.dtype) * largest
+        lifted = shifted @ unlifted + floor * (jnp.eye(len(given), dtype=given.dtype) - unlifted)
+        result = _fix_diagonal(_rescale(lifted, shifted @ kept, floor), diagonal)
+        return (result + result.T) / 2
+
+    inputs = (*inputs, eig_tol)
+    if inputs[1] is None:
+        shift = jnp.zeros_like(shift)
+    else:
+        shift = fixed_point(step, shift, inputs, jnp.ones_like(shift), tolerance)
+    return differentiate_as(limit, matrix, (shift, inputs))

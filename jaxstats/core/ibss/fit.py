@@ -5,6 +5,7 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
+from jaxstats.core.ibss.derivatives import with_derivatives
 from jaxstats.core.ibss.loop import State, ibss, start
 from jaxstats.core.ibss.noise import whiten
 from jaxstats.core.ibss.options import SusieOptions
@@ -13,6 +14,7 @@ from jaxstats.core.ibss.problem import Problem
 from jaxstats.core.ibss.refine import refine
 from jaxstats.core.ibss.sets import CredibleSets
 from jaxstats.core.ibss.single_effect import Prior, inclusion, total
+from jaxstats.core.implicit import differentiable_if
 from jaxstats.core.numerics import record
 from jaxstats.core.status import Status
 
@@ -51,10 +53,14 @@ def fit_problem(problem: Problem, options: SusieOptions) -> SusieResult:
     if options.infinitesimal and problem.spectrum is None:
         problem = dataclasses.replace(problem, spectrum=problem.gram.spectrum())
     prior = _prior(problem, options)
+    state = _solve(*jax.lax.stop_gradient((problem, prior, options)))
+    result = _summarise(problem, prior, options, with_derivatives(problem, prior, options, state))
+    return differentiable_if(result.converged, result)
+
+
+def _solve(problem: Problem, prior: Prior, options: SusieOptions) -> State:
     state = ibss(problem, prior, options, start(problem, options))
-    if options.refine:
-        state = refine(problem, prior, options, state)
-    return _summarise(problem, prior, options, state)
+    return refine(problem, prior, options, state) if options.refine else state
 
 
 def _prior(problem: Problem, options: SusieOptions) -> Prior:
@@ -74,7 +80,9 @@ def _summarise(problem: Problem, prior: Prior, options: SusieOptions, state: Sta
         white = whiten(problem, state.used)[0]
         theta = state.used.tau2 / state.used.sigma2 * (white.xty - white.gram.times(b))
         coef += theta / problem.x_scale
-    nuisance = problem.y_nuisance - problem.x_nuisance @ coef
+    # Unknown means stay out of the product, where they would make every derivative NaN.
+    nuisance = problem.y_nuisance - jnp.nan_to_num(problem.x_nuisance) @ coef
+    nuisance = jnp.where(jnp.isnan(problem.x_nuisance).any(1), jnp.nan, nuisance)
 
     def with_null(values: jax.Array, null: jax.Array | int = 0) -> jax.Array:
         if options.null_weight is None:

@@ -5,19 +5,18 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxstats.core.ibss.noise import (
-    Variances,
-    nig_null_evidence,
-    nig_prior,
-    updated_variances,
-    whiten,
-)
+from jaxstats.core.ibss.noise import Variances, effect_noise, whiten
+from jaxstats.core.ibss.objective import assess, expected_squares
 from jaxstats.core.ibss.options import SusieOptions
 from jaxstats.core.ibss.problem import Problem
 from jaxstats.core.ibss.single_effect import Prior, inclusion, total
-from jaxstats.core.ibss.update import Effect, Terms, update_effect
+from jaxstats.core.ibss.update import Effect, Update, update_effect
 from jaxstats.core.numerics import divide, select
 from jaxstats.core.status import Status, first_status
+
+# The ELBO is flat at its maximum: a gain of 1e-12 leaves the estimates right to about 1e-6. A
+# tolerance that small asks for more, so sweeps that remain go on to a far smaller gain.
+_POLISH_BELOW, _POLISH_TO = 1e-10, 1e-19
 
 
 class State(NamedTuple):
@@ -29,6 +28,7 @@ class State(NamedTuple):
     elbo: jax.Array
     niter: jax.Array
     status: jax.Array
+    finished: jax.Array
 
 
 def start(problem: Problem, options: SusieOptions) -> State:
@@ -62,13 +62,14 @@ def start(problem: Problem, options: SusieOptions) -> State:
         elbo=jnp.array(-jnp.inf, dtype),
         niter=jnp.int32(0),
         status=jnp.int32(Status.NOT_CONVERGED),
+        finished=jnp.array(False),
     )
 
 
 def ibss(problem: Problem, prior: Prior, options: SusieOptions, state: State) -> State:
     """Sweep until the fit converges, fails, or reaches `max_iter`."""
     return jax.lax.while_loop(
-        lambda state: (state.status == Status.NOT_CONVERGED) & (state.niter < options.max_iter),
+        lambda state: ~state.finished & (state.niter < options.max_iter),
         lambda state: _sweep(problem, prior, options, state),
         state,
     )
@@ -86,48 +87,43 @@ def _sweep(problem: Problem, prior: Prior, options: SusieOptions, state: State) 
     if options.infinitesimal:
         old = old._replace(fitted=jax.vmap(white.gram.times)(old.b))
 
-    def update(running: _Running, effect: Effect) -> tuple[_Running, tuple[Effect, Terms]]:
-        xtr, others, noise = running.residual + effect.fitted, running.b - effect.b, sigma2
-        if options.nig:
-            alpha0, beta0 = nig_prior(problem, options)
-            noise = (beta0 + white.yty - others @ (white.xty + xtr)) / (n + alpha0)
+    def update(running: _Running, effect: Effect) -> tuple[_Running, Update]:
+        xtr, others = running.residual + effect.fitted, running.b - effect.b
+        noise = effect_noise(white, options, sigma2, others, xtr)
         absent = effect.ratio == 0
-        exhausted = running.exhausted & absent
-        new, terms = update_effect(white, prior, options, effect, xtr, noise, exhausted)
-        return _Running(xtr - new.fitted, others + new.b, absent & (new.V == 0)), (new, terms)
+        done = update_effect(white, prior, options, effect, xtr, noise, running.exhausted & absent)
+        new = done[0]
+        return _Running(xtr - new.fitted, others + new.b, absent & (new.V == 0)), done
 
     first = _Running(white.xty - total(old.fitted), total(old.b), jnp.array(False))
-    swept: tuple[Effect, Terms]
+    swept: Update
     last, swept = jax.lax.scan(update, first, old, unroll=len(old.V) <= 2)
-    effects, terms = swept
-    erss = white.yty - (last.b * (white.xty + last.residual)).sum() + terms.spread.sum()
-    following = state.variances
-    if options.estimate_residual_variance or options.nig:
-        following = updated_variances(problem, options, erss, effects.b, terms.second)
-    if options.nig:  # where σ² is only reported, and so need not wait for the next sweep
-        sigma2 = following.sigma2
-    normaliser = n / 2 * jnp.log(2 * jnp.pi * sigma2) + log_determinant
-    elbo = -normaliser - erss / (2 * sigma2) - terms.kl.sum()
-    if options.nig and len(old.V) == 1:
-        elbo = nig_null_evidence(problem, options) + terms.lbf[0]
+    effects, terms, gains = swept
+    erss = expected_squares(white, last.b, last.residual, terms)
+    following, elbo = assess(
+        problem, options, state.variances, log_determinant, erss, effects.b, terms
+    )
 
     eps = jnp.finfo(elbo.dtype).eps
     if effects.alpha is None or old.alpha is None:
         # Where rounding swamps the difference of two ELBOs, as in float32, estimate it instead.
-        rounding = eps * (jnp.abs(normaliser) + problem.yty / sigma2 + terms.lbf.sum())
-        estimate = terms.gain.sum() + n / 4 * (sigma2 / state.used.sigma2 - 1) ** 2
+        rounding = eps * (jnp.abs(elbo) + problem.yty / sigma2 + terms.lbf.sum())
+        estimate = gains.sum() + n / 4 * (sigma2 / state.used.sigma2 - 1) ** 2
         change = jnp.abs(jnp.where(10 * rounding < options.tol, elbo - state.elbo, estimate))
+        polished = (options.tol >= _POLISH_BELOW) | (estimate < _POLISH_TO)
     else:
         moved = inclusion(effects.alpha) - inclusion(old.alpha)
         change = jnp.maximum(jnp.abs(moved).max(), jnp.abs(effects.alpha - old.alpha).max())
+        polished = jnp.array(True)
     converged = (change < options.tol) & (state.niter > 0)
     status = first_status(
         (_diverged(white, effects, erss), Status.DIVERGED),
         (~jnp.isfinite(elbo), Status.NONFINITE),
         (~converged, Status.NOT_CONVERGED),
     )
-    following = select(converged & (not options.nig), state.variances, following)
-    return State(effects, state.variances, following, elbo, state.niter + 1, status)
+    finished = (status > Status.NOT_CONVERGED) | converged & polished
+    following = select(finished & (not options.nig), state.variances, following)
+    return State(effects, state.variances, following, elbo, state.niter + 1, status, finished)
 
 
 def _diverged(problem: Problem, effects: Effect, erss: jax.Array) -> jax.Array:

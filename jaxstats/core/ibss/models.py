@@ -13,11 +13,11 @@ from jaxstats.core.ibss.association import Z_METHODS, Association, from_associat
 from jaxstats.core.ibss.fit import SusieResult, fit_problem
 from jaxstats.core.ibss.operators import Gram, Spectral
 from jaxstats.core.ibss.options import SusieOptions, parse_options
-from jaxstats.core.ibss.problem import from_statistics, root
+from jaxstats.core.ibss.problem import from_statistics
 from jaxstats.core.ibss.samples import Samples, from_samples, gram_pays, prepare_samples
 from jaxstats.core.ld.consistency import judge_windows
 from jaxstats.core.ld.windows import Windows, gather_windows
-from jaxstats.core.numerics import center, floats, kernel
+from jaxstats.core.numerics import center, floats, kernel, root
 from jaxstats.core.status import Status
 
 

@@ -50,9 +50,25 @@ def updated_variances(
         sigma2, tau2 = _match_moments(problem, b, second.sum(0))
     else:
         sigma2 = erss / problem.n
+    return Variances(jnp.clip(sigma2, *noise_bounds(problem, options)), tau2)
+
+
+def noise_bounds(problem: Problem, options: SusieOptions) -> tuple[jax.Array, jax.Array]:
+    """Return the least and greatest σ² allowed."""
     lower, upper = options.residual_variance_lowerbound, options.residual_variance_upperbound
     lower = problem.y_variance * problem.least_noise if lower is None else lower
-    return Variances(jnp.clip(sigma2, lower, upper).astype(erss.dtype), tau2)
+    dtype = problem.yty.dtype
+    return jnp.asarray(lower, dtype), jnp.asarray(jnp.inf if upper is None else upper, dtype)
+
+
+def effect_noise(
+    problem: Problem, options: SusieOptions, sigma2: jax.Array, others: jax.Array, xtr: jax.Array
+) -> jax.Array:
+    """Return the σ² that an effect is fitted with: under NIG, what the `others` leave."""
+    if not options.nig:
+        return sigma2
+    alpha0, beta0 = nig_prior(problem, options)
+    return (beta0 + problem.yty - others @ (problem.xty + xtr)) / (problem.n + alpha0)
 
 
 def _match_moments(

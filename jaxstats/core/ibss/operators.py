@@ -1,11 +1,14 @@
 """How IBSS sees G = X'X: as a stored matrix, through X, or through its eigenvectors."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
 from jaxstats.core import linalg
 from jaxstats.core.ibss.products import combine_rows, map_rows
-from jaxstats.core.numerics import divide, record
+from jaxstats.core.implicit import Push, with_rule
+from jaxstats.core.numerics import divide, record, root
 
 
 @record
@@ -39,7 +42,7 @@ class Gram:
 
     def spectrum(self) -> Spectral:
         """Decompose G, with negative eigenvalues set to 0."""
-        values, vectors = linalg.eigh(self.scale[:, None] * self.matrix * self.scale)
+        values, vectors = _eigh(self.scale[:, None] * self.matrix * self.scale)
         return Spectral(jnp.maximum(values, 0), vectors)
 
 
@@ -76,9 +79,12 @@ class Design:
         """Decompose G through the smaller of X'X and XX'."""
         rows = self.matrix()
         p, n = rows.shape
-        values, vectors = linalg.eigh(rows @ rows.T if p <= n else rows.T @ rows)
+        values, vectors = _eigh(rows @ rows.T if p <= n else rows.T @ rows)
         values = jnp.where(values > n * jnp.finfo(values.dtype).eps * values[-1], values, 0)
-        return Spectral(values, vectors if p <= n else rows @ divide(vectors, jnp.sqrt(values)))
+        return Spectral(
+            values,
+            vectors if p <= n else rows @ (vectors * (values > 0) / root(values, values > 0)),
+        )
 
     def _unit(self, indices: jax.Array) -> jax.Array:
         values = self.residual(self.variables[indices] * self.scale[indices, None])
@@ -89,3 +95,18 @@ class Design:
 
 
 Operator = Gram | Design
+
+
+def _eigh(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Decompose a Gram matrix. Its null space has a derivative, other repeated values NaN."""
+
+    def rule(found: Any, _: Any, push: Push) -> Any:
+        values, vectors = found
+        change = push(lambda matrix: (matrix + matrix.T) / 2)
+        rotated, gap = vectors.T @ change @ vectors, values - values[:, None]
+        rounding = 1000 * jnp.finfo(values.dtype).eps * values[-1]
+        free = jnp.eye(len(values), dtype=bool) | (values < rounding) & (values[:, None] < rounding)
+        gap = jnp.where(free, 0, jnp.where(jnp.abs(gap) < rounding, jnp.nan, gap))
+        return jnp.diag(rotated), vectors @ (rotated * divide(1, gap))
+
+    return with_rule(rule, linalg.eigh(jax.lax.stop_gradient(matrix)), matrix)

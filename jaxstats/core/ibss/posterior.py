@@ -27,12 +27,7 @@ def read_posterior(
     posterior = jax.vmap(functools.partial(single_effect, white, prior, freedom=freedom))(
         effects.xtr, effects.ratio * active, effects.noise
     )
-    sets = credible_sets(
-        posterior.alpha,
-        posterior.null_alpha,
-        active & (state.status <= Status.NOT_CONVERGED),
-        problem.gram,
-        options.coverage,
-        options.min_abs_corr,
-    )
+    usable = active & (state.status <= Status.NOT_CONVERGED)
+    given = posterior.alpha, posterior.null_alpha, usable, problem.gram
+    sets = credible_sets(*jax.lax.stop_gradient((*given, options.coverage, options.min_abs_corr)))
     return posterior, active * effects.V * (posterior.sigma2 if options.nig else 1), sets

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxstats.core.ibss.operators import Gram, Spectral
-from jaxstats.core.numerics import record, static
+from jaxstats.core.numerics import record, root, static
 
 
 @record
@@ -27,11 +27,6 @@ class Problem:
     spectrum: Spectral | None = None  # of X'X, if it is known already
     least_noise: float = static(1e-8)  # default lower bound of σ², as a share of y_variance
     n_known: bool = static(True)
-
-
-def root(squares: jax.Array, keep: jax.Array) -> jax.Array:
-    """Return the square root where `keep` holds and 1 elsewhere, with finite derivatives."""
-    return jnp.sqrt(jnp.where(keep, squares, 1))
 
 
 def from_statistics(

@@ -7,6 +7,10 @@ import jax.numpy as jnp
 
 from jaxstats.core.ibss.problem import Problem
 
+# Caps the log Bayes factor of a variable of weight 0 over the best allowed one. It matters
+# only to the derivative in that weight, which it keeps finite.
+_MOST_EXCLUDED = 40
+
 
 class Prior(NamedTuple):
     """Where an effect may lie. The weights and the null weight sum to 1."""
@@ -57,9 +61,9 @@ def single_effect(
         harmonic = noise * (1 - explained)
         sigma2 = harmonic * freedom / (freedom - 2)
     # A Bayes factor is √kept · exp(exponent). The product needs no logarithm per variable.
-    allowed = jnp.where(prior.weights > 0, exponent, 0)
-    shift = jax.lax.stop_gradient(allowed.max())
-    mass = prior.weights * jnp.where(varies, jnp.sqrt(kept), 1) * jnp.exp(allowed - shift)
+    shift = jax.lax.stop_gradient(jnp.where(prior.weights > 0, exponent, 0).max())
+    relative = jnp.exp(jnp.minimum(exponent - shift, _MOST_EXCLUDED))
+    mass = prior.weights * jnp.where(varies, jnp.sqrt(kept), 1) * relative
     null_mass = prior.null * jnp.exp(-shift)
     evidence = mass.sum() + null_mass
     alpha, spread = mass * (1 / evidence), jnp.where(varies, ratio * kept, 0)

@@ -1,0 +1,114 @@
+"""Derivatives of what an iteration converged to, in place of those of its steps.
+
+Each rule is written with functions that have these rules, so it holds to any order.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
+from jax.flatten_util import ravel_pytree
+from jax.typing import ArrayLike
+
+from jaxstats.core.krylov import solve_linear
+from jaxstats.core.numerics import divide
+
+T = TypeVar("T")
+Push = Callable[[Callable[[Any], Any]], Any]
+
+
+def with_rule(rule: Callable[[T, Any, Push], T], value: T, inputs: Any, held: Any = None) -> T:
+    """Return `value`, with the tangent `rule(value, (inputs, held), push)`.
+
+    `push(f)` is the tangent of `f(inputs)`. The tangent of `held` is ignored, but a
+    higher derivative follows it. Nothing is computed unless a derivative is taken.
+    """
+
+    @jax.custom_jvp
+    def attached(value: T, inputs: Any, held: Any) -> T:
+        return value
+
+    @functools.partial(attached.defjvp, symbolic_zeros=True)
+    def _(primals: Any, tangents: Any) -> tuple[T, T]:
+        value = attached(*primals)
+        return value, rule(value, primals[1:], lambda f: _push(f, primals[1], tangents[1]))
+
+    return attached(jax.lax.stop_gradient(value), inputs, held)
+
+
+def differentiate_as(
+    formula: Callable[[Any, Any], T], value: T, inputs: Any, held: Any = None
+) -> T:
+    """Return `value`, with the derivative of `formula(inputs, held)` in `inputs`."""
+    return with_rule(
+        lambda _, given, push: push(lambda x: formula(x, given[1])), value, inputs, held
+    )
+
+
+def fixed_point(
+    step: Callable[[T, Any], T], solution: T, inputs: Any, units: T, tolerance: ArrayLike
+) -> T:
+    """Return `solution`, with the derivative of the x for which x = step(x, inputs).
+
+    `units` gives each entry's natural size. A solve that misses `tolerance` gives NaN.
+    """
+
+    def rule(x: T, given: Any, push: Push) -> T:
+        inputs, (units, tolerance) = given
+        unit, unravel = ravel_pytree(units)
+        jacobian = jax.linearize(lambda x: step(x, inputs), x)[1]
+
+        def flat(tree: T) -> jax.Array:
+            return ravel_pytree(tree)[0] / unit
+
+        def solve(operator: Any, target: jax.Array) -> jax.Array:
+            size = jnp.abs(target).max()  # the tolerance must not depend on the loss's scale
+            return size * solve_linear(operator, divide(target, size), tolerance)
+
+        tangent = jax.lax.custom_linear_solve(
+            lambda v: v - flat(jacobian(unravel(v * unit))),
+            flat(push(lambda inputs: step(x, inputs))),
+            solve,
+            solve,
+        )
+        result: T = unravel(tangent * unit)
+        return result
+
+    return with_rule(rule, solution, inputs, jax.lax.stop_gradient((units, tolerance)))
+
+
+def differentiable_if(condition: jax.Array, tree: T) -> T:
+    """Return `tree`, with NaN derivatives unless `condition` holds."""
+
+    @jax.custom_jvp
+    def guard(values: jax.Array, condition: jax.Array) -> jax.Array:
+        return values
+
+    @guard.defjvp
+    def _(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+        return guard(*primals), tangents[0] * jnp.where(primals[1], 1, jnp.nan)
+
+    guarded: T = jax.tree.map(
+        lambda leaf: guard(leaf, condition) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf,
+        tree,
+    )
+    return guarded
+
+
+def _push(function: Callable[[Any], Any], inputs: Any, tangents: Any) -> Any:
+    """Take `jax.jvp` along the leaves that move, so that a fixed matrix costs nothing."""
+    leaves, structure = jax.tree.flatten(inputs)
+    moving = {
+        i: tangent
+        for i, tangent in enumerate(jax.tree.leaves(tangents))
+        if not isinstance(tangent, SymbolicZero) and tangent.dtype != jax.dtypes.float0
+    }
+
+    def of_moving(moved: dict[int, Any]) -> Any:
+        merged = [moved.get(i, leaf) for i, leaf in enumerate(leaves)]
+        return function(jax.tree.unflatten(structure, merged))
+
+    return jax.jvp(of_moving, [{i: leaves[i] for i in moving}], [moving])[1]
