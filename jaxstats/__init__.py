@@ -1,7 +1,7 @@
 """SuSiE and half-sibling regression in JAX.
 
 The functions here check their input, compute in float64 and return NumPy.
-Their twins in `jaxstats.core` are for `jit` and `vmap`.
+Their twins in `jaxstats.core` are for `jit`, `vmap` and `grad`.
 """
 
 import importlib
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "api.failures": ["ConvergenceWarning"],
     "api.lasso": ["cv_lasso"],
+    "api.prior": ["LearnedPrior", "learn_prior"],
     "api.projection": ["nearest_pd"],
     "api.siblings": ["half_sibling"],
     "api.susie_fit": ["CredibleSet", "SusieFit", "SusieFits"],

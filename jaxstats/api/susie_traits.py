@@ -1,8 +1,10 @@
 """Fit one trait or many on staged data, and bring the results back to NumPy."""
 
+import contextlib
+import contextvars
 import dataclasses
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -20,6 +22,7 @@ from jaxstats.core.ld.consistency import judge_windows
 from jaxstats.runner.pool import core_count, map_in_order
 
 _BATCH_ENTRIES = 2**23  # in each (traits, L, p) array of a batch on an accelerator
+_QUIET = contextvars.ContextVar("quiet", default=False)
 _BY_VARIABLE = ("pip", "coef", "x_scale", "theta")
 _BY_EFFECT = ("alpha", "mu", "mu2", "lbf_variable")
 _WHOLE = ("lbf", "V", "covariate_coef")
@@ -49,6 +52,16 @@ class Job(NamedTuple):
     labels: Labels
 
 
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Leave an unconverged fit for the caller to report. Warning filters are not thread-safe."""
+    token = _QUIET.set(True)
+    try:
+        yield
+    finally:
+        _QUIET.reset(token)
+
+
 def fit_traits(layout: Layout, job: Job) -> Any:
     """Return a `SusieFit`, whose failure is an error, or `SusieFits`, whose failures are listed."""
     if job.traits is not None:
@@ -59,7 +72,7 @@ def fit_traits(layout: Layout, job: Job) -> Any:
         fit = _conclude(layout, *job.run(job.prepare(0)))
     if fit.status > Status.NOT_CONVERGED:
         raise ValueError(f"{layout.function} failed: {fit.reason}.")
-    if not fit.converged:
+    if not fit.converged and not _QUIET.get():
         warnings.warn(f"{layout.function}: {fit.reason}.", ConvergenceWarning, stacklevel=3)
     return fit
 

@@ -1,8 +1,9 @@
-"""The models as pure JAX functions, for `jit` and `vmap`.
+"""The models as pure JAX functions, for `jit`, `vmap` and `grad`.
 
 Shapes are fixed, dtype follows the inputs, and failure is a `Status` in the result.
 """
 
+from jaxstats.core.enrichment import Enrichment, learn_prior
 from jaxstats.core.ibss.fit import SusieResult
 from jaxstats.core.ibss.models import susie, susie_rss, susie_ss
 from jaxstats.core.ibss.options import SusieOptions
@@ -15,6 +16,7 @@ from jaxstats.core.status import Status
 
 __all__ = [
     "CredibleSets",
+    "Enrichment",
     "HalfSiblingResult",
     "Kriging",
     "LassoResult",
@@ -26,6 +28,7 @@ __all__ = [
     "estimate_s_rss",
     "half_sibling",
     "kriging_rss",
+    "learn_prior",
     "nearest_pd",
     "susie",
     "susie_rss",

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-_MEMORY = 40
+_MEMORY = 16
 _MOST_STEPS = 1000
 
 
@@ -50,10 +50,10 @@ def solve_linear(
             search.steps + 1,
         )
 
-    unset = [jax.lax.empty((_MEMORY, len(target)), target.dtype) for _ in range(2)]
+    unset = jnp.zeros((_MEMORY, len(target)), target.dtype)
     end = jax.lax.while_loop(
         lambda search: (search.squares > enough) & (search.steps < _MOST_STEPS),
         step,
-        _Search(jnp.zeros_like(target), target, target @ target, unset[0], unset[1], jnp.int32(0)),
+        _Search(jnp.zeros_like(target), target, target @ target, unset, unset, jnp.int32(0)),
     )
     return jnp.where(end.squares <= enough, end.x, jnp.nan)

@@ -62,7 +62,9 @@ def nearest_pd(
 
     symmetric = (given + given.T) / 2
     diagonal = jnp.ones_like(given[0]) if corr else jnp.diag(given) if keep_diag else None
-    constants = jax.lax.stop_gradient((symmetric, diagonal, eig_tol, conv_tol, posd_tol, max_iter))
+    constants: Any = jax.lax.stop_gradient(
+        (symmetric, diagonal, eig_tol, conv_tol, posd_tol, max_iter)
+    )
     end, matrix = _alternate(*constants)
     converged = end.change <= conv_tol
     status = first_status(
@@ -71,7 +73,7 @@ def nearest_pd(
         (~converged, Status.NOT_CONVERGED),
     )
     shift = jnp.diag(end.matrix - end.correction - constants[0])
-    limits = jax.lax.stop_gradient((eig_tol, jnp.minimum(conv_tol, 1e-4)))
+    limits: Any = jax.lax.stop_gradient((eig_tol, jnp.minimum(conv_tol, 1e-4)))
     matrix = _with_derivative(matrix, shift, (symmetric, diagonal, posd_tol), *limits)
     result = Projection(matrix, jnp.abs(matrix - given).max(), end.niter, converged, status)
     return differentiable_if(status == Status.OK, result)
@@ -129,7 +131,7 @@ def _with_derivative(
 ) -> jax.Array:
     """The limit is the positive part of A + diag(shift), for the shift that fixes its diagonal."""
 
-    def step(shift: jax.Array, inputs: Any) -> jax.Array:
+    def step(shift: jax.Array, inputs: Any) -> Any:
         given, diagonal, _, eig_tol = inputs
         shifted = given + jnp.diag(shift)
         return shift + diagonal - (shifted * upper_projector(shifted, eig_tol)[0]).sum(1)

@@ -8,12 +8,17 @@ from typing import Annotated, Any, Literal
 import pydantic
 
 from jaxstats.study.catalog import locate, read_toml
+from jaxstats.study.kinds.annotated import AnnotatedLoci
 from jaxstats.study.kinds.regression import RegressionData
 from jaxstats.study.kinds.series import SeriesData
 from jaxstats.study.model import Condition, Study
 from jaxstats.study.schema import DataTable, Declared, inside, parse, parse_variant
 
-KINDS: dict[str, type[DataTable]] = {"regression": RegressionData, "series": SeriesData}
+KINDS: dict[str, type[DataTable]] = {
+    "regression": RegressionData,
+    "series": SeriesData,
+    "annotated_loci": AnnotatedLoci,
+}
 # Names end up in CSV cells, where a leading symbol would start a formula.
 _Name = Annotated[str, pydantic.StringConstraints(pattern=r"^\w[\w ,.()=+-]*$")]
 

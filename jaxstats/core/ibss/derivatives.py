@@ -1,19 +1,18 @@
 """Give a converged state the derivatives of the equations that it satisfies."""
 
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from jaxstats.core.ibss.coupling import others_times
 from jaxstats.core.ibss.loop import State, start
 from jaxstats.core.ibss.noise import Variances, effect_noise, nig_freedom, noise_bounds, whiten
 from jaxstats.core.ibss.objective import assess, expected_squares, measure
-from jaxstats.core.ibss.operators import Gram
 from jaxstats.core.ibss.options import SusieOptions
 from jaxstats.core.ibss.problem import Problem
 from jaxstats.core.ibss.single_effect import Prior, SingleEffect, single_effect, total
-from jaxstats.core.ibss.symmetric_product import symmetric_product
-from jaxstats.core.ibss.update import SPARSE_FROM
 from jaxstats.core.implicit import differentiate_as, fixed_point
 from jaxstats.core.numerics import divide
 
@@ -89,8 +88,8 @@ def _sweep(point: _Point, inputs: _Inputs) -> _Sweep:
     active, freedom = ratio > 0, nig_freedom(problem, options)
 
     def fit(ratio: jax.Array) -> SingleEffect:
-        each = jax.vmap(lambda x, t, s: single_effect(white, prior, x, t, s, freedom))
-        return each(xtr, ratio, noise)
+        each = functools.partial(single_effect, white, prior, freedom=freedom)
+        return jax.vmap(each)(xtr, ratio, noise)
 
     posterior, following_ratio = fit(ratio), ratio
     if options.prior_method in ("optim", "EM"):
@@ -98,24 +97,15 @@ def _sweep(point: _Point, inputs: _Inputs) -> _Sweep:
         slope = jax.jvp(lambda t: fit(t).em_ratio - t, [ratio], [jnp.ones_like(ratio)])[1]
         following_ratio -= divide(posterior.em_ratio - ratio, jax.lax.stop_gradient(slope))
     b = posterior.alpha * posterior.mu
-    fitted = _times_each(white, b, _tolerance(options))
-    residual = white.xty - total(fitted)
+    others = others_times(white.gram, b, _tolerance(options))
+    # Measured against no fit at all, the sum of squares needs only these cross terms of G.
     terms = jax.vmap(lambda *each: measure(white, prior, options, *each))(
-        posterior, xtr, ratio, noise, b, fitted, active
+        posterior, xtr, ratio, noise, b, -others, active
     )
-    erss = expected_squares(white, total(b), residual, terms)
+    erss = expected_squares(white, total(b), white.xty, terms)
     following, elbo = assess(problem, options, variances, log_determinant, erss, b, terms)
     following_noise = jax.vmap(lambda *each: effect_noise(white, options, variances.sigma2, *each))(
-        total(b) - b, residual + fitted
+        total(b) - b, white.xty - others
     )
-    following_xtr = active[:, None] * (residual + fitted)
+    following_xtr = active[:, None] * (white.xty - others)
     return _Sweep(_Point(following_xtr, active * following_ratio, following_noise, following), elbo)
-
-
-def _times_each(problem: Problem, b: jax.Array, tolerance: jax.Array) -> jax.Array:
-    gram = problem.gram
-    if not isinstance(gram, Gram) or b.shape[1] <= SPARSE_FROM:
-        fitted: jax.Array = jax.vmap(gram.times)(b)
-        return fitted
-    cutoff = (tolerance / b.shape[1]).astype(b.dtype)
-    return gram.scale * symmetric_product(gram.scale * b, gram.matrix, cutoff)

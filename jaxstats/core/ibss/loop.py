@@ -110,7 +110,7 @@ def _sweep(problem: Problem, prior: Prior, options: SusieOptions, state: State) 
         rounding = eps * (jnp.abs(elbo) + problem.yty / sigma2 + terms.lbf.sum())
         estimate = gains.sum() + n / 4 * (sigma2 / state.used.sigma2 - 1) ** 2
         change = jnp.abs(jnp.where(10 * rounding < options.tol, elbo - state.elbo, estimate))
-        polished = (options.tol >= _POLISH_BELOW) | (estimate < _POLISH_TO)
+        polished = jnp.greater_equal(options.tol, _POLISH_BELOW) | (estimate < _POLISH_TO)
     else:
         moved = inclusion(effects.alpha) - inclusion(old.alpha)
         change = jnp.maximum(jnp.abs(moved).max(), jnp.abs(effects.alpha - old.alpha).max())

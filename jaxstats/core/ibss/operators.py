@@ -97,7 +97,7 @@ class Design:
 Operator = Gram | Design
 
 
-def _eigh(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _eigh(matrix: jax.Array) -> Any:
     """Decompose a Gram matrix. Its null space has a derivative, other repeated values NaN."""
 
     def rule(found: Any, _: Any, push: Push) -> Any:

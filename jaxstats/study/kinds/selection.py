@@ -45,11 +45,7 @@ class SusieMethod(MethodTable):
     def check(self, data: Any) -> None:
         """Check the options, and that the variables named exist."""
         p = len(data.effects)
-        with inside("options: "):
-            try:
-                parse_options(check_options(self.options, p))
-            except TypeError as error:
-                raise ValueError(error) from None
+        checked_options(self.options, p)
         with inside("median_pip_when: "):
             _indicators(read_outcome(self.median_pip_when or "none"), p)
         with inside("joins: "):
@@ -62,7 +58,7 @@ class SusieMethod(MethodTable):
     def fit(self, data: Any, sample: RegressionSample) -> core.SusieResult:
         """Fit from sufficient statistics, exactly as `susie` would from the rows."""
         products = sample.moments.root.T @ sample.moments.root
-        options = check_options(self.options, len(data.effects))
+        options = checked_options(self.options, len(data.effects))
         return core.susie_ss(
             products[:-1, :-1], products[:-1, -1], products[-1, -1], data.n, **options
         )
@@ -74,10 +70,7 @@ class SusieMethod(MethodTable):
         failed = result.status > core.Status.NOT_CONVERGED
         available: dict[str, dict[str, Any]] = {
             "credible_sets": {"credible sets": SetOutcome(members, truth, failed)},
-            "coverage": {"coverage": Ratio((members & truth).any(1).sum(), count)},
-            "power": {"power": Ratio((members.any(0) & truth).sum(), truth.sum())},
-            "set_size": {"set size": Ratio(members.sum(), count)},
-            "purity": {"purity": Ratio(sets.purity.sum(), count)},
+            **{name.replace(" ", "_"): {name: s} for name, s in set_scores(sets, truth).items()},
             "mean_pip": {"mean PIP of x{}": jnp.where(failed, 0, result.pip)},
         }
         scores = {name: score for key in self.statistics for name, score in available[key].items()}
@@ -126,6 +119,28 @@ class LassoMethod(MethodTable):
             ),
         }
         return dict(available[key] for key in self.statistics)
+
+
+def checked_options(options: dict[str, Any], p: int) -> dict[str, Any]:
+    """Return SuSiE's options as the core takes them, or raise a ValueError."""
+    with inside("options: "):
+        checked = check_options(options, p)
+        try:
+            parse_options(checked)
+        except TypeError as error:
+            raise ValueError(error) from None
+    return checked
+
+
+def set_scores(sets: core.CredibleSets, truth: Any) -> dict[str, Ratio]:
+    """Score the credible sets of one fit."""
+    members, count = sets.members, sets.valid.sum()
+    return {
+        "coverage": Ratio((members & truth).any(1).sum(), count),
+        "power": Ratio((members.any(0) & truth).sum(), truth.sum()),
+        "set size": Ratio(members.sum(), count),
+        "purity": Ratio(sets.purity.sum(), count),
+    }
 
 
 def _indicators(groups: Any, p: int) -> Any:

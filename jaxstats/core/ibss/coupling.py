@@ -1,4 +1,4 @@
-"""weights @ matrix for a symmetric matrix, as a primitive that stays sparse in every derivative.
+"""What the other effects explain of each one's X'r, as a primitive that stays sparse.
 
 Tangents and cotangents of an effect are as concentrated as the effect is. JAX cannot
 transpose the loop that exploits this, but by symmetry the transpose is the same loop.
@@ -11,29 +11,38 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from jaxstats.core.ibss.operators import Gram
 from jaxstats.core.ibss.products import combine_rows
+from jaxstats.core.ibss.single_effect import total
+from jaxstats.core.ibss.update import SPARSE_FROM
 
-_product = Primitive("symmetric_product")
+_product = Primitive("others_times")
 
 
-def symmetric_product(weights: jax.Array, matrix: jax.Array, cutoff: jax.Array) -> jax.Array:
-    """Return weights @ matrix, skipping weights below `cutoff` times the largest of their row."""
-    result: jax.Array = _product.bind(weights, matrix, cutoff, transposed=False)
-    return result
+def others_times(gram: Any, b: jax.Array, tolerance: jax.Array) -> jax.Array:
+    """Return, for each row of b, G times the sum of the other rows, to a relative `tolerance`."""
+    if not isinstance(gram, Gram) or b.shape[1] <= SPARSE_FROM:
+        return _others(jax.vmap(gram.times)(b))
+    cutoff = (tolerance / b.shape[1] ** 0.5).astype(b.dtype)
+    product: jax.Array = _product.bind(gram.scale * b, gram.matrix, cutoff, transposed=False)
+    return gram.scale * product
+
+
+def _others(rows: jax.Array) -> jax.Array:
+    return total(rows) - rows
 
 
 def _dense(weights: jax.Array, matrix: jax.Array, transposed: bool) -> jax.Array:
-    return jnp.matmul(weights, matrix.T if transposed else matrix, precision="highest")
+    return _others(jnp.matmul(weights, matrix.T if transposed else matrix, precision="highest"))
 
 
 def _sparse(weights: jax.Array, matrix: jax.Array, cutoff: jax.Array, transposed: bool) -> Any:
-    def one(row: jax.Array) -> Any:
-        largest = jnp.abs(row).max()
-        heavy = jnp.where(jnp.abs(row) < cutoff * largest, 0, row)
-        return jax.lax.cond(largest == 0, lambda: row, lambda: combine_rows(heavy, matrix, True))
+    def skip_light_rows() -> jax.Array:
+        heavy = jnp.where(jnp.abs(weights) < cutoff * jnp.abs(weights).max(), 0, weights)
+        return _others(jax.lax.map(lambda row: combine_rows(row, matrix, sparse=True), heavy))
 
     return jax.lax.platform_dependent(
-        cpu=lambda: jax.lax.map(one, weights), default=lambda: _dense(weights, matrix, transposed)
+        cpu=skip_light_rows, default=lambda: _dense(weights, matrix, transposed)
     )
 
 
@@ -53,7 +62,7 @@ def _transpose(cotangent: Any, _: Any, matrix: Any, cutoff: Any, transposed: boo
 
 def _batch(arguments: Any, axes: Any, transposed: bool) -> Any:
     size = next(x.shape[axis] for x, axis in zip(arguments, axes, strict=True) if axis is not None)
-    dense = jax.vmap(lambda w, m, _: _dense(w, m, transposed), tuple(axes), axis_size=size)
+    dense: Any = jax.vmap(lambda w, m, _: _dense(w, m, transposed), tuple(axes), axis_size=size)
     return dense(*arguments), 0
 
 

@@ -1,0 +1,69 @@
+"""The core with and without `jit`, on and off the device, and compiled only once."""
+
+import chex
+import jax
+import numpy as np
+from absl.testing import parameterized
+
+from jaxstats import core
+from tests import oracles
+
+
+def susie(X, y, number):
+    return core.susie(X, y, L=2, tol=1e-4 * number, coverage=0.9 * number).pip
+
+
+def susie_ss(X, y, number):
+    return core.susie_ss(X.T @ X, X.T @ y, y @ y, 100 * number, L=2, null_weight=number / 2).pip
+
+
+def susie_rss(X, y, number):
+    R, z = X.T @ X / 100, X.T @ y / 10
+    return core.susie_rss(z, R, 100 / number, L=2, max_iter=50 * number, check_ld=False).pip
+
+
+def half_sibling(X, y, number):
+    return core.half_sibling(y, siblings=X, method="ridge", penalty=number).signal
+
+
+def nearest_pd(X, y, number):
+    return core.nearest_pd(X[:6], corr=True, conv_tol=1e-5 * number).matrix
+
+
+def cv_lasso(X, y, number):
+    return core.cv_lasso(X, y, key=jax.random.key(0), lambda_min_ratio=0.01 * number).coef_min
+
+
+def data(seed):
+    X, y = oracles.locus(seed, 100, 6)
+    return ((X - X.mean(0)) / X.std(0)).astype("float32"), (y - y.mean()).astype("float32")
+
+
+class CoreTest(chex.TestCase):
+    @chex.all_variants(with_pmap=False)
+    @parameterized.named_parameters(
+        (model.__name__, model)
+        for model in (susie, susie_ss, susie_rss, half_sibling, nearest_pd, cv_lasso)
+    )
+    def test_every_variant_agrees_and_new_numbers_trace_nothing(self, model):
+        run, traces = self.variant(model), []
+
+        def count(event, *_, **__):
+            traces.extend([event] * ("jaxpr_trace" in event or "backend_compile" in event))
+
+        first = run(*data(1), 1.0)
+        jax.monitoring.register_event_duration_secs_listener(count)
+        try:
+            second = run(*data(2), 0.9)
+        finally:
+            jax.monitoring.unregister_event_duration_listener(count)
+        assert traces == []
+        assert not np.allclose(first, second)
+        np.testing.assert_allclose(second, model(*data(2), 0.9), atol=1e-3)
+
+    def test_a_gradient_is_traced_once(self):
+        chex.clear_trace_counter()
+        loss = chex.assert_max_traces(lambda *given: susie_rss(*given)[0], n=1)
+        gradient = jax.jit(jax.grad(loss, (0, 1)))
+        for seed, number in ((1, 1.0), (2, 0.9)):
+            chex.assert_tree_all_finite(gradient(*data(seed), number))
