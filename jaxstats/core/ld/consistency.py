@@ -14,7 +14,7 @@ from jaxstats.core.numerics import kernel
 _FLIP_GAIN = 11  # from negating the lead's z
 _NOISE_GAIN = 7  # from letting the share of unexplained noise exceed _TOLERATED
 _UNRELATED_GAIN = 10  # from ignoring R altogether
-_ROOT_GAIN = 5  # from taking the square root of each correlation
+_ROOT_GAIN = 8  # from taking the square root of each correlation
 _TOLERATED = 0.3
 _PANEL = 500  # the smallest reference panel that is allowed for
 _SLACK = 0.05  # the share of unexplained noise at which the first look is taken
