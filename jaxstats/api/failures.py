@@ -18,6 +18,13 @@ REASONS = {
         "and erases the signal. Use the default method"
     ),
     Status.NO_POSITIVE_EIGENVALUE: "the matrix has no positive eigenvalue. Check its sign",
+    Status.NO_SIBLINGS: (
+        "a series is left without siblings. Check groups, allowed and min_distance, "
+        "and that the siblings hold values"
+    ),
+    Status.TOO_FEW_POINTS: (
+        "too few points are left to fit. Mask fewer rows, or protect fewer covariates"
+    ),
 }
 
 

@@ -12,6 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax.custom_batching import sequential_vmap
 
+from jaxstats.core.numerics import divide
+
 
 def _one_at_a_time(decompose: Callable[[jax.Array], Any]) -> Callable[[jax.Array], Any]:
     def run(matrix: jax.Array) -> Any:
@@ -24,3 +26,34 @@ eigh = _one_at_a_time(lambda matrix: tuple(jnp.linalg.eigh(matrix)))
 qr = _one_at_a_time(lambda matrix: tuple(jnp.linalg.qr(matrix)))
 svd = _one_at_a_time(lambda matrix: tuple(jnp.linalg.svd(matrix, full_matrices=False)))
 cholesky = _one_at_a_time(lambda matrix: jax.lax.linalg.cholesky(matrix, symmetrize_input=False))
+
+
+def invert_small(matrices: jax.Array) -> jax.Array:
+    """Invert many small positive semi-definite matrices at once, by the sweep operator.
+
+    The matrices fill the first two axes. A variable that earlier ones determine gets a row and
+    column of zeros, which is a generalised inverse.
+    """
+    size = len(matrices)
+    identity = jnp.eye(size, dtype=matrices.dtype).reshape(size, size, *[1] * (matrices.ndim - 2))
+    diagonal = jnp.moveaxis(jnp.diagonal(matrices), -1, 0)
+    scale = divide(1, root(diagonal))
+    if size == 1:
+        return scale[None] ** 2
+    least = 100 * size * jnp.finfo(matrices.dtype).eps
+
+    # With a unit diagonal, a sweep is one rank-one update, which leaves 2 too much on the pivot.
+    def sweep(swept: jax.Array, unit: jax.Array) -> tuple[jax.Array, jax.Array]:
+        row = swept[unit.argmax()]
+        pivot = row[unit.argmax()]
+        free = pivot > least
+        update = (row - unit) * divide(1, root(pivot * free))
+        return swept - update * update[:, None], free
+
+    swept, free = jax.lax.scan(sweep, matrices * scale * scale[:, None], identity)
+    return (2 * identity - swept) * (scale * free) * (scale * free)[:, None]
+
+
+def root(squares: jax.Array) -> jax.Array:
+    """Return square roots, with 0 and a finite derivative at and below zero."""
+    return jnp.where(squares <= 0, 0, jnp.sqrt(jnp.where(squares <= 0, 1, squares)))

@@ -17,6 +17,8 @@ class Status(enum.IntEnum):
     NO_POSITIVE_EIGENVALUE = 5
     LD_MISMATCH = 6
     BAD_INPUT = 7
+    NO_SIBLINGS = 8
+    TOO_FEW_POINTS = 9
 
 
 def first_status(*checks: tuple[jax.Array | bool, Status]) -> jax.Array:

@@ -1,0 +1,80 @@
+"""Control flow that skips work which the data don't need."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar, cast
+
+import jax
+from jax.custom_batching import custom_vmap
+
+from jaxstats.core.numerics import kernel, select
+
+P = ParamSpec("P")
+T = TypeVar("T")
+_CACHED = 2**17  # elements that a batch may hold and still be quicker than a loop
+# On a CPU this nearly halves the compile time, and these kernels run no slower.
+_QUICK = {"xla_cpu_use_fusion_emitters": False}
+
+
+def stage(*static: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """Like `kernel`, but compiled more quickly when called outside any transformation."""
+
+    def decorate(function: Callable[P, T]) -> Callable[P, T]:
+        nested = kernel(*static)(function)
+        alone = jax.jit(nested, static_argnames=static, compiler_options=_QUICK)
+
+        @functools.wraps(function)
+        def run(*args: P.args, **kwargs: P.kwargs) -> T:
+            leaves = [jax.device_put(0), *jax.tree.leaves((args, kwargs))]
+            traced = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
+            return (nested if traced or not _quick_exists() else alone)(*args, **kwargs)
+
+        return run
+
+    return decorate
+
+
+@functools.cache
+def _quick_exists() -> bool:
+    try:
+        jax.jit(lambda: (), compiler_options=_QUICK).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return False
+    return jax.default_backend() == "cpu"
+
+
+@custom_vmap
+def _anywhere(condition: jax.Array) -> jax.Array:
+    return condition
+
+
+@_anywhere.def_vmap
+def _anywhere_in_batch(_size: int, _batched: Any, condition: jax.Array) -> tuple[Any, bool]:
+    return _anywhere(condition.any()), False
+
+
+def may_hold(condition: jax.Array) -> bool:
+    """Say whether a condition holds, or could once it is no longer traced."""
+    return isinstance(condition, jax.core.Tracer) or bool(condition)
+
+
+def when(condition: jax.Array, update: Callable[[T], T], value: T) -> T:
+    """Return `update(value)` if the condition holds, and `value` if not.
+
+    Outside `jit` an unneeded update is not even compiled. Under `vmap`, where `lax.cond`
+    would always run it, it runs only if some member of the batch needs it.
+    """
+    if not isinstance(condition, jax.core.Tracer):
+        return update(value) if condition else value
+    updated = jax.lax.cond(
+        _anywhere(condition), lambda: select(condition, update(value), value), lambda: value
+    )
+    return cast(T, updated)
+
+
+def each(function: Callable[[Any], T], items: Any, size: int) -> T:
+    """Map over the first axis: at once if the items, of `size` elements each, are small."""
+    count = len(jax.tree.leaves(items)[0])
+    if count == 1 or count * size <= _CACHED:
+        return jax.vmap(function)(items)
+    return cast(T, jax.lax.map(function, items))

@@ -1,0 +1,75 @@
+"""What the siblings are turned into before the regression."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxstats.core import linalg
+from jaxstats.core.numerics import divide
+from jaxstats.core.siblings import spectra
+from jaxstats.core.siblings.problem import Plan
+
+_SMOOTHER = {-2: 1 / 16, -1: 4 / 16, 0: 6 / 16, 1: 4 / 16, 2: 1 / 16}
+_SLOW = 0.3  # the lag-1 autocorrelation above which neighbouring rows tell of each other
+_LANDMARKS = 256
+
+
+def in_time(Z: jax.Array, plan: Plan, persistence: jax.Array) -> jax.Array:
+    """Return each series with its shifted or smoothed versions, shape (time, versions, series).
+
+    A running mean lets slow noise get slopes of its own, so that following it
+    does not add the siblings' point-to-point scatter to the target.
+    """
+    rows = np.arange(len(Z))
+    new = rows >= plan.points
+    first, last = np.where(new, plan.points, 0), np.where(new, len(Z), plan.points) - 1
+
+    def shifted(by: int) -> jax.Array:
+        return Z[np.clip(rows + by, first, last)]
+
+    versions = [Z, *(shifted(by) for by in range(-plan.lags, plan.lags + 1) if by)]
+    if plan.smooth:
+        smoothed = sum(weight * shifted(by) for by, weight in _SMOOTHER.items())
+        versions.append((persistence[0] > _SLOW) * smoothed)
+    return jnp.stack(versions, axis=1)
+
+
+def with_gaussian_kernel(X: jax.Array, training: jax.Array) -> jax.Array:
+    """Append Nyström features of a Gaussian kernel as wide as the rows' spread."""
+    count = min(_LANDMARKS, len(X))
+    (used,) = jnp.nonzero(training, size=len(X))
+    points = (training > 0).sum()
+    chosen = jnp.where(points > count, jnp.arange(count) * points // count, jnp.arange(count))
+    landmarks = X[used[chosen]]
+    spread = divide(training @ (X**2).sum(1), training.sum())
+
+    def similarity(rows: jax.Array) -> jax.Array:
+        squares = (rows**2).sum(1)[:, None] + (landmarks**2).sum(1) - 2 * rows @ landmarks.T
+        return jnp.exp(-divide(squares, 2 * spread))
+
+    squares, vectors = spectra.of_gram(similarity(landmarks))
+    real = squares > jnp.finfo(X.dtype).eps ** 0.5 * squares[0]
+    scale = real * jnp.sqrt(spread / jnp.where(real, squares, 1))
+    return jnp.hstack([X, similarity(X) @ vectors.T * scale])
+
+
+def square_root(gram: jax.Array, total: jax.Array) -> jax.Array:
+    """Return as many columns as rows, with these inner products between the rows.
+
+    They stand in for any number of siblings. `total` bounds the trace before any subtraction.
+    """
+    rounding = jnp.maximum(4 * jnp.finfo(gram.dtype).eps * total, jnp.finfo(gram.dtype).tiny)
+    root: jax.Array = linalg.cholesky(gram + rounding * jnp.eye(len(gram), dtype=gram.dtype))
+    return root
+
+
+def without_running_mean(values: jax.Array, weights: jax.Array, width: int) -> jax.Array:
+    """Subtract a weighted mean over `width` rows."""
+    rows = np.arange(len(values))
+    start, stop = np.maximum(rows - width // 2, 0), np.minimum(rows + width // 2 + 1, len(rows))
+
+    def windows(cells: jax.Array) -> jax.Array:
+        totals = jnp.cumulative_sum(cells, axis=0, include_initial=True)
+        return totals[stop] - totals[start]
+
+    return values - divide(windows(values * weights[:, None]), windows(weights)[:, None])

@@ -1,0 +1,64 @@
+"""The methods, as the share of each principal component of the siblings that they use."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxstats.core.numerics import divide
+from jaxstats.core.siblings.problem import Plan
+from jaxstats.core.siblings.spectra import resolved
+
+_CANDIDATES = 12
+_OWN_EVIDENCE = 40  # at most this many of a series' points count, since they may be dependent
+_POOLED_EVIDENCE = 150  # the weight of the other series' errors, in points
+
+
+class Filters(NamedTuple):
+    """The candidates of one method."""
+
+    penalties: jax.Array  # (candidates,)
+    used: jax.Array  # (folds, candidates, rank) from 0 to 1
+    unused: jax.Array  # 1 - used, without cancellation
+
+
+def candidates(squares: jax.Array, plan: Plan, penalty: jax.Array | None, most: int) -> Filters:
+    """Return the filters to try on each fold's spectrum. "pca" takes `most` components or fewer."""
+    dtype = squares.dtype
+    top = jnp.maximum(squares[:, 0].mean(), jnp.finfo(dtype).eps)
+    if plan.method == "pca":
+        counts = np.geomspace(1, min(most, squares.shape[1]), _CANDIDATES).round()
+        counts = np.unique([0, *counts] if plan.components is None else min(plan.components, most))
+        used = (np.arange(squares.shape[1]) < counts[:, None]) & resolved(squares)[:, None]
+        return Filters(jnp.full(len(counts), jnp.nan, dtype), used.astype(dtype), (~used).astype(dtype))
+    if plan.method == "ols":
+        # Far below any real variance, so that collinear siblings get the minimum-norm answer.
+        penalties = top[None] * float(jnp.finfo(dtype).eps) ** 1.5
+    elif penalty is not None:
+        penalties = jnp.maximum(penalty, top * float(jnp.finfo(dtype).eps) ** 1.5)[None]
+    else:
+        bottom = jnp.where(resolved(squares), squares, top).min(1).mean()
+        steps = jnp.linspace(0, 1, _CANDIDATES - 1, dtype=dtype)
+        span = top * (0.3 * jnp.maximum(bottom / top, 1e-10)) ** steps
+        penalties = jnp.concatenate([30 * top[None], span])
+    ratio = squares[:, None] / penalties[:, None]
+    # The default drops weak components faster than ridge does, and still ends in least squares.
+    sharp = plan.method in ("crossfit", "kernel")
+    odds = ratio * (ratio / (1 + ratio / 4)) if sharp else ratio
+    return Filters(penalties, odds / (1 + odds), 1 / (1 + odds))
+
+
+def credence(errors: jax.Array, points: jax.Array, pooled: bool) -> jax.Array:
+    """Weigh the candidates for each series by held-out error, shape (candidates, series).
+
+    An average is steadier than the single best candidate, and smooth in the data.
+    """
+    varies = errors.max(0) > 0
+    least = jnp.maximum(jnp.finfo(errors.dtype).eps ** 2 * errors.max(0), ~varies)
+    log_error = jnp.log(errors + least)
+    cost = jnp.minimum(points, _OWN_EVIDENCE) * log_error
+    if pooled:
+        shares = divide(varies.astype(errors.dtype), varies.sum().astype(errors.dtype))
+        cost += _POOLED_EVIDENCE * (log_error @ shares)[:, None]
+    return jax.nn.softmax(-cost / 2, axis=0)

@@ -1,0 +1,108 @@
+"""Split the training rows into stretches, and decompose the siblings without each."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxstats.core import linalg
+from jaxstats.core.numerics import divide
+from jaxstats.core.siblings import spectra
+from jaxstats.core.siblings.problem import Plan
+
+_ORDERED = 0.2  # the lag-1 autocorrelation above which a fold's neighbours would give it away
+
+
+class Fold(NamedTuple):
+    """One stretch of time. Row lists are padded with an index past the end."""
+
+    held_out: jax.Array  # (rows,) indices
+    omitted: jax.Array  # (rows,) indices: those and the gap around them
+    kept: jax.Array  # (time,) the root of each row's weight in its fit: 0 or 1 unless reweighted
+    share: jax.Array  # (time,) its fit's weight in the prediction of each row
+
+
+def split(training: jax.Array, plan: Plan, persistence: jax.Array) -> Fold:
+    """Return all folds, stacked. A row outside the training is predicted by their average."""
+    time, used = len(training), training > 0
+    (order,) = jnp.nonzero(used, size=time)
+    rank = jnp.cumsum(used) - 1
+    points = rank[-1] + 1
+    edges = (jnp.arange(plan.folds + 1) * points // plan.folds)[:, None]
+    # The gap is a share of the rows that are really used.
+    gap = jnp.where(persistence.max() > _ORDERED, plan.gap * points // plan.points, 0)
+    start, stop = edges[:-1], edges[1:]
+    low, high = jnp.maximum(start - gap, 0), jnp.minimum(stop + gap, points)
+    if plan.folds == 1:
+        high = low
+
+    def listed(first: jax.Array, end: jax.Array, most: int) -> jax.Array:
+        ranks = first + jnp.arange(most)
+        return jnp.where(ranks < end, order[jnp.minimum(ranks, time - 1)], time)
+
+    size = -(-plan.points // plan.folds)
+    return Fold(
+        listed(start, stop, size),
+        listed(low, high, 1 if plan.folds == 1 else size + 2 * plan.gap),
+        (used & ((rank < low) | (rank >= high))).astype(training.dtype),
+        jnp.where(used, (start <= rank) & (rank < stop), 1 / plan.folds).astype(training.dtype),
+    )
+
+
+def take(values: jax.Array, rows: jax.Array) -> jax.Array:
+    """Return the listed rows, with zeros for padding."""
+    return values.at[rows].get(mode="fill", fill_value=0)
+
+
+def covariates(protect: jax.Array | None, weights: jax.Array) -> jax.Array:
+    """Return a constant and the protected covariates, centred and times the root of `weights`."""
+    columns = jnp.ones_like(weights)[:, None]
+    if protect is not None:
+        shifted = protect - protect[weights.argmax()]
+        columns = jnp.hstack([columns, shifted - divide(weights @ shifted, weights.sum())])
+    return columns * linalg.root(weights)[:, None]
+
+
+def beyond(values: jax.Array, basis: jax.Array) -> jax.Array:
+    """Return what least squares on the columns of `basis` leaves of `values`."""
+    return values - basis @ (linalg.invert_small(basis.T @ basis) @ (basis.T @ values))
+
+
+def trained(values: jax.Array, basis: jax.Array, fold: Fold) -> jax.Array:
+    """Return a fold's training rows beyond `basis`, and zeros for the other rows."""
+    return beyond(values * fold.kept[:, None], basis * fold.kept[:, None])
+
+
+def decomposer(A: jax.Array, basis: jax.Array, plan: Plan) -> Callable[[Fold], spectra.Spectrum]:
+    """Return a function for the spectrum of a fold's training rows of `A`, beyond `basis`.
+
+    `A` must be orthogonal to `basis`. The products over all rows are formed once, here.
+    """
+    time, columns = A.shape
+
+    precise = plan.method == "ols"
+    if precise or plan.reweightings or A.dtype != jnp.float64:
+        return lambda fold: spectra.of_rows(trained(A, basis, fold), plan.rank, precise)
+
+    probes = None if plan.rank is None else spectra.probes(time, plan.rank, A.dtype)
+    if columns > time:
+        inner = A @ A.T
+
+        def by_rows(fold: Fold) -> spectra.Spectrum:
+            left = spectra.of_gram(trained(trained(inner, basis, fold).T, basis, fold), probes)
+            return spectra.from_row_side(left, trained(left.vectors.T, basis, fold).T @ A)
+
+        return by_rows
+
+    gram = A.T @ A
+    start = None if probes is None else probes @ A
+
+    def by_columns(fold: Fold) -> spectra.Spectrum:
+        omitted = take(A, fold.omitted)
+        overlap = take(basis, fold.omitted).T @ omitted
+        explained = overlap.T @ linalg.invert_small(basis.T * fold.kept @ basis) @ overlap
+        own = None if probes is None else start - take(probes.T, fold.omitted).T @ omitted
+        return spectra.of_gram(gram - omitted.T @ omitted - explained, own)
+
+    return by_columns

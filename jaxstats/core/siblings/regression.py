@@ -1,0 +1,184 @@
+"""Cross-fitted regression of many targets at once, from one decomposition for each fold.
+
+Targets may be columns of the design itself. For Θ = (Z'Z + λI)⁻¹, the residual of series j
+on all the others is (ZΘ)_j / Θ_jj, and likewise for any other filter of the spectrum. When
+a series has several versions in the design, their block of Θ takes the place of Θ_jj.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxstats.core import linalg
+from jaxstats.core.numerics import divide
+from jaxstats.core.siblings import filters, folds, spectra
+from jaxstats.core.siblings.control import each
+from jaxstats.core.siblings.features import without_running_mean
+from jaxstats.core.siblings.problem import Plan, Problem
+
+_CAUCHY = 2.385 * 1.4826  # in median deviations: 95% efficient for normal residuals
+
+
+class Regression(NamedTuple):
+    """The last axis of every field runs over targets."""
+
+    residual: jax.Array  # (time, targets)
+    penalty: jax.Array
+    last_used: jax.Array  # the share used of the weakest component that was computed
+    coef: jax.Array | None  # (siblings, targets)
+
+
+class _Candidates(NamedTuple):
+    """One fold's fits: residual = Σ over versions of mix × (own − (scores × gain) @ loadings)."""
+
+    gain: jax.Array  # (candidates, rank)
+    loadings: jax.Array  # (rank, versions, targets)
+    mix: jax.Array  # (candidates, versions, targets)
+
+
+def regress(
+    design: jax.Array,
+    targets: jax.Array | None,
+    trusted: jax.Array,
+    weights: jax.Array,
+    persistence: jax.Array,
+    problem: Problem,
+    plan: Plan,
+) -> Regression:
+    """Fit every target, and refit a single one with less weight on its large residuals.
+
+    Args:
+        design: Shape (time, versions, siblings).
+        targets: Shape (time, targets), or None to fit each sibling on the others.
+        trusted: Shape (time, targets): the cells that count in choosing a penalty.
+        weights: Shape (time,), zero outside the training rows.
+    """
+    split = folds.split(weights, plan, persistence)
+    if not plan.reweightings:
+        return _fit(design, targets, trusted, weights, split, None, problem, plan)[0]
+
+    # Each fold weighs rows by its own residuals, or held-out signal would reach it through them.
+    def refit(relief: jax.Array, _: None) -> tuple[jax.Array, Regression]:
+        result, rest = _fit(design, targets, trusted, weights, split, relief, problem, plan)
+
+        def median(values: jax.Array) -> jax.Array:
+            return jnp.nanmedian(jnp.where(split.kept > 0, values, jnp.nan), 1, keepdims=True)
+
+        size = jnp.abs(rest - median(rest))
+        return 1 / (1 + divide(size, _CAUCHY * median(size)) ** 2), result
+
+    _, results = jax.lax.scan(refit, jnp.ones_like(split.kept), length=plan.reweightings + 1)
+    last: Regression = jax.tree.map(lambda every: every[-1], results)
+    return last
+
+
+def _for_fitting(
+    values: jax.Array, weights: jax.Array, relief: jax.Array | None, problem: Problem, plan: Plan
+) -> tuple[jax.Array, jax.Array]:
+    """Return the weighted part of `values` that slopes are learnt from, and what is protected."""
+    weights = weights * divide((weights > 0).sum().astype(weights.dtype), weights.sum())
+    protect = problem.protect
+    if plan.highpass is not None:
+        local = weights if relief is None else weights * relief.mean(0)
+        values = without_running_mean(values, local, plan.highpass)
+        if protect is not None:
+            protect = without_running_mean(protect, local, plan.highpass)
+    basis = folds.covariates(protect, weights)
+    return folds.beyond(values * linalg.root(weights)[:, None], basis), basis
+
+
+def _fit(
+    design: jax.Array,
+    targets: jax.Array | None,
+    trusted: jax.Array,
+    weights: jax.Array,
+    split: folds.Fold,
+    relief: jax.Array | None,
+    problem: Problem,
+    plan: Plan,
+) -> tuple[Regression, jax.Array]:
+    """Fit with each fold's rows weighted by its `relief`. Also return each fold's residuals."""
+    counted = trusted.astype(design.dtype)
+    if relief is not None:
+        counted *= (relief * split.share).sum(0)[:, None]
+        split = split._replace(kept=split.kept * jnp.sqrt(relief))
+    time, versions, siblings = design.shape
+    X = design.reshape(time, -1)
+    A, basis = _for_fitting(X, weights, relief, problem, plan)
+    B = A if targets is None else _for_fitting(targets, weights, relief, problem, plan)[0]
+    own = design if targets is None else targets[:, None]
+    spectrum = each(folds.decomposer(A, basis, plan), split, X.size // plan.folds)
+    most = max(siblings - 1, 1) if targets is None else X.shape[1]
+    tried = filters.candidates(spectrum.squares, plan, problem.penalty, most)
+    # With every component in hand, subtracting the used part from the whole would only cancel.
+    whole = targets is None and spectrum.vectors.shape[1] == X.shape[1] <= time
+
+    def on_each_other(vectors: jax.Array, used: jax.Array, unused: jax.Array) -> _Candidates:
+        loadings = vectors.reshape(-1, versions, siblings)
+        gain = -unused if whole else used
+        blocks = -jnp.einsum("cr,rabs->abcs", gain, loadings[:, None] * loadings[:, :, None])
+        if not whole:
+            blocks += jnp.eye(versions, dtype=X.dtype)[..., None, None]
+        return _Candidates(gain, loadings, linalg.invert_small(blocks)[0].swapaxes(0, 1))
+
+    def on_design(fold: folds.Fold, found: spectra.Spectrum, used: jax.Array) -> _Candidates:
+        kept = fold.kept[:, None]
+        if B.shape[1] < len(found.squares):  # project whichever side is narrower
+            cross = found.vectors @ ((folds.trained(B, basis, fold) * kept).T @ A).T
+        else:
+            cross = (folds.trained(A @ found.vectors.T, basis, fold) * kept).T @ B
+        squares = found.squares * spectra.resolved(found.squares, plan.method == "ols")
+        loadings = (cross * divide(1, squares)[:, None])[:, None]
+        return _Candidates(used, loadings, jnp.ones((len(used), *loadings.shape[1:]), X.dtype))
+
+    def assess(
+        parts: tuple[folds.Fold, spectra.Spectrum, jax.Array, jax.Array],
+    ) -> tuple[_Candidates, jax.Array]:
+        fold, found, used, unused = parts
+        if targets is None:
+            fits = on_each_other(found.vectors, used, unused)
+        else:
+            fits = on_design(fold, found, used)
+        scores = folds.take(A, fold.held_out) @ found.vectors.T
+        observed = 0 if whole else folds.take(B, fold.held_out).reshape(-1, *own.shape[1:])
+        return fits, _errors(fits, scores, observed, folds.take(counted, fold.held_out))
+
+    size = len(tried.penalties) * own.size // plan.folds
+    fits, errors = each(assess, (split, spectrum, tried.used, tried.unused), size)
+    points = (weights > 0).astype(X.dtype) @ counted
+    credence = filters.credence(errors.sum(0), points, pooled=own.shape[2] > 1)
+
+    mix = fits.mix * credence[:, None]
+    slopes = (jnp.einsum("fcr,fcvs->frvs", fits.gain, mix) * fits.loadings).sum(2)
+    in_folds = B[:, 0] - (spectrum.vectors * slopes[..., :1]).sum(1) @ A.T
+    residual = -jnp.einsum("tc,frc,ft,frs->ts", X, spectrum.vectors, split.share, slopes)
+    if targets is not None:
+        residual += targets
+    elif not whole:
+        residual += (jnp.einsum("ft,fvs->tvs", split.share, mix.sum(1)) * own).sum(1)
+
+    coef = None
+    if plan.method == "ols" and versions == 1 and siblings <= time:
+        coef = spectrum.vectors[0].T @ slopes[0]
+        coef = coef if targets is not None else jnp.fill_diagonal(coef, 0, inplace=False)
+    penalty = jnp.exp(jnp.log(tried.penalties) @ credence)
+    last_used = tried.used[:, :, -1].mean(0) @ credence
+    return Regression(residual, penalty, last_used, coef), in_folds
+
+
+def _errors(
+    fits: _Candidates, scores: jax.Array, observed: jax.Array | int, counted: jax.Array
+) -> jax.Array:
+    """Return the held-out sums of squares, shape (candidates, targets)."""
+    rank, versions, targets = fits.loadings.shape
+    if len(fits.gain) == 1:
+        return jnp.ones((1, targets), scores.dtype)
+
+    def error(candidate: tuple[jax.Array, jax.Array]) -> jax.Array:
+        gain, mix = candidate
+        predicted = (scores * gain) @ fits.loadings.reshape(rank, -1)
+        residual = ((observed - predicted.reshape(-1, versions, targets)) * mix).sum(1)
+        return jnp.ones(len(scores), scores.dtype) @ (counted * residual**2)
+
+    return each(error, (fits.gain, fits.mix), len(scores) * versions * targets)

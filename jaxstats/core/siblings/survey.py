@@ -1,0 +1,94 @@
+"""A first look at the series: their shared factors, their own variation, and outliers."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxstats.core.linalg import root
+from jaxstats.core.numerics import divide
+from jaxstats.core.siblings import spectra
+
+FACTORS = 20  # at most
+GROSS = 8  # a cell this many standard deviations from its prediction is an outlier
+_EXACT_UP_TO = 64
+_GEOMETRIC_MEAN = 0.53  # of |z|, for a standard normal z
+
+
+class Survey(NamedTuple):
+    """Everything but `mean` and `sd` is in units of each series' `sd`."""
+
+    mean: jax.Array  # (series,)
+    sd: jax.Array
+    own: jax.Array  # (series,) the sd of what the other series don't predict
+    loadings: jax.Array  # (factors, series)
+    leverage: jax.Array  # (series,) each one's share in the estimate of its own shared part
+    surprise: jax.Array  # (time, series) |residual| in robust standard deviations
+    persistence: jax.Array  # (2,) mean lag-1 autocorrelation of the series and of the residuals
+
+
+def survey(values: jax.Array, trusted: jax.Array, training: jax.Array) -> Survey:
+    """Fit a few factors to the training rows. A NaN counts as the series' mean."""
+    counted = trusted & (training > 0)[:, None]
+    count = training @ trusted.astype(values.dtype)
+
+    def average(cells: jax.Array) -> jax.Array:
+        return divide(training @ jnp.where(counted, cells, 0), count)
+
+    # One of its values comes off first, so that a constant series becomes exactly zero.
+    origin = jnp.where(count > 0, jnp.where(counted, values, -jnp.inf).max(0), 0)
+    mean = origin + average(values - origin)
+    sd = root(average((values - mean) ** 2))
+    Z = jnp.where(jnp.isnan(values), 0, (values - mean) * divide(1, sd))
+
+    rank = None if min(Z.shape) <= _EXACT_UP_TO else FACTORS + 4
+    rows = Z * training[:, None]
+    squares, vectors = spectra.of_rows(rows, rank)
+    sides = jnp.stack([training.sum() - 1, (sd > 0).sum().astype(Z.dtype)])
+    if rank is None:
+        bulk = squares[(sides.min() // 2).astype(int)]
+    else:
+        bulk = ((rows**2).sum() - squares.sum()) / jnp.maximum(sides.min() - rank, 1)
+    # Marchenko and Pastur's law places the top of the noise's spectrum, given its middle.
+    aspect = divide(sides.min(), sides.max())
+    edge = 0.7 * bulk * (1 + root(aspect)) ** 2 / (1 - aspect / 3)
+    edge = jnp.maximum(edge, 1000 * jnp.finfo(Z.dtype).eps * squares[0])
+    kept = max(min(FACTORS, min(Z.shape) // 2), 1)
+    excess, vectors = jnp.maximum(squares[:kept] - edge, 0), vectors[:kept]
+    gain = divide(excess, squares[:kept])
+    leverage = gain @ vectors**2
+    residual = (Z - (Z @ vectors.T * gain) @ vectors) / (1 - leverage)
+
+    own = jnp.maximum(root(average(residual**2)), 1e-4)
+    typical = jnp.exp(average(jnp.log(jnp.abs(residual) + 0.01 * own))) / _GEOMETRIC_MEAN
+    adjacent = training[1:] * training[:-1]
+    lagged = [adjacent @ (x[1:] * x[:-1]) / size for x, size in ((Z, 1), (residual, own**2))]
+    return Survey(
+        mean,
+        sd,
+        own,
+        vectors * root(excess / jnp.maximum(training.sum(), 1))[:, None],
+        leverage,
+        jnp.abs(residual) / typical,
+        divide(jnp.stack(lagged).sum(1), adjacent.sum() * sides[1]),
+    )
+
+
+def outliers(seen: Survey) -> jax.Array:
+    """Mark gross cells, unless they could be the echo of another cell in their row.
+
+    An outlier also shows in the residuals of the series that it helps to predict, by a
+    factor that their leverages bound. Where two series disagree and no third can tell
+    which is wrong, neither is marked.
+    """
+    reach = root(divide(seen.leverage, 1 - seen.leverage))
+    echo = jnp.minimum(
+        reach * _largest_other(reach * seen.surprise), _largest_other(seen.surprise)
+    )
+    return seen.surprise > jnp.maximum(GROSS, 1.5 * echo)
+
+
+def _largest_other(cells: jax.Array) -> jax.Array:
+    top = jnp.arange(cells.shape[1]) == cells.argmax(1, keepdims=True)
+    second = jnp.where(top, 0, cells).max(1, keepdims=True)
+    return jnp.where(top, second, cells.max(1, keepdims=True))
