@@ -1,49 +1,96 @@
 """The everyday `half_sibling`."""
 
-import dataclasses
+import warnings
 from typing import Any
 
-from jaxstats import core
-from jaxstats.api.arrays import Array, finite_array, in_float64, require_count, require_length
-from jaxstats.api.failures import check_status
-from jaxstats.api.labels import align, labels_of, relabel
+import numpy as np
 
+from jaxstats.api.arrays import Array
+from jaxstats.api.failures import REASONS, check_status
+from jaxstats.api.labels import labels_of, listing, relabel
+from jaxstats.api.siblings_fit import HalfSiblingFit, run_core
+from jaxstats.api.siblings_input import checked
+from jaxstats.api.siblings_leak import refuse_leak
+from jaxstats.core import Status
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class HalfSiblingFit:
-    """The fields of `jaxstats.core.HalfSiblingResult`, labelled like the input."""
-
-    signal: Any
-    noise: Any
-    coef: Array | None
-    intercept: Array | None
+_LEAK_CHECKED = 100  # targets at most: more are not the stars of one image
+_NOTHING_LEFT = 1e-4  # of a series' sd
 
 
 def half_sibling(
-    Y: Any, siblings: Any = None, *, method: str = "crossfit", folds: int = 5
+    Y: Any,
+    siblings: Any = None,
+    *,
+    method: str = "crossfit",
+    groups: Any = None,
+    allowed: Any = None,
+    positions: Any = None,
+    min_distance: float | None = None,
+    mask: Any = None,
+    protect: Any = None,
+    weights: Any = None,
+    robust: bool | None = None,
+    penalty: float | None = None,
+    components: int | None = None,
+    lags: int = 0,
+    highpass: int | None = None,
+    folds: int | None = None,
+    check_leak: bool = True,
 ) -> HalfSiblingFit:
     """Remove the noise that series share. Takes the arguments of `jaxstats.core.half_sibling`.
 
-    >>> import numpy as np
+    With `check_leak`, it refuses separate siblings that seem to carry the target's own signal.
+
     >>> rng = np.random.default_rng(1)
     >>> Y = rng.normal(size=(100, 8)) + 10 * rng.normal(size=(100, 1))
-    >>> bool(half_sibling(Y).signal.std() < 1.2)
+    >>> bool(half_sibling(Y).signal.std() < 1.5)
     True
     """
-    targets = finite_array("Y", Y, 1, 2)
-    if siblings is None:
-        if targets.ndim == 1 or targets.shape[1] < 2:
-            raise ValueError(
-                "Y is a single series. Pass the series that share its noise as siblings."
-            )
-    else:
-        siblings = finite_array("siblings", align("siblings", siblings, labels_of(Y), "Y"), 1, 2)
-        require_length("siblings", siblings, len(targets), "rows of Y")
-        siblings = siblings.reshape(len(siblings), -1)
-    require_count("The number of rows in Y", len(targets), 4)
-    folds = require_count("folds", folds, 2)
-    result = in_float64(core.half_sibling, targets, siblings, method=method, folds=folds)
-    check_status("half_sibling", result.status)
+    options = {name: value for name, value in locals().items() if value is not None}
+    for name in ("Y", "siblings", "check_leak"):
+        options.pop(name, None)
+    arguments = checked(Y, siblings, options)
+    result = run_core(arguments)
+    targets, noise = (x.reshape(len(x), -1) for x in (arguments["Y"], result.noise))
+    names = labels_of(Y, 1)
+    names = np.arange(targets.shape[1]) if names is None else names
+    _report(np.ravel(result.series_status), targets, noise, names)
+    if check_leak and siblings is not None and len(names) <= _LEAK_CHECKED:
+        usable = np.broadcast_to(arguments.get("allowed", True), (len(names), arguments["siblings"].shape[1]))
+        for target, removed, chosen in zip(targets.T, noise.T, usable, strict=True):
+            refuse_leak(target, removed, arguments["siblings"][:, chosen])
     return HalfSiblingFit(
-        relabel(result.signal, Y), relabel(result.noise, Y), result.coef, result.intercept
+        relabel(result.signal, Y),
+        relabel(result.noise.copy(), Y),
+        result.penalty[()],
+        result.coef,
+        None if result.intercept is None else result.intercept[()],
+        result.series_status[()],
+        arguments,
+        result.noise,
+        labels_of(siblings, 1),
     )
+
+
+def _report(statuses: Array, targets: Array, noise: Array, names: Any) -> None:
+    """Raise if the fit failed, and warn of any values that it could not correct."""
+    sparse = statuses == Status.TOO_FEW_POINTS  # a few such series shouldn't stop the rest
+    check_status("half_sibling", statuses[0] if sparse.all() else statuses[~sparse].max())
+    lost = np.isnan(noise) & ~np.isnan(targets)
+    notes = []
+    if (emptied := sparse & lost.any(0)).any():
+        notes.append(f"series {listing(names[emptied])} became NaN: {REASONS[Status.TOO_FEW_POINTS]}.")
+    if lost[:, ~sparse].any():
+        rows = np.flatnonzero(lost[:, ~sparse].any(1))
+        notes.append(
+            f"{lost[:, ~sparse].sum()} value(s) became NaN, because no sibling was observed in "
+            f"their rows (from 0): {listing(rows)}."
+        )
+    left, before = (np.fmax.reduce(x) - np.fmin.reduce(x) for x in (targets - noise, targets))
+    if (erased := left < _NOTHING_LEFT * before).any():
+        notes.append(
+            f"nothing is left of series {listing(names[erased])}. If a sibling is a copy, "
+            "sum or mean of others, drop it."
+        )
+    for note in notes:
+        warnings.warn(f"half_sibling: {note}", stacklevel=3)

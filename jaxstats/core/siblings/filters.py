@@ -10,6 +10,7 @@ from jaxstats.core.numerics import divide
 from jaxstats.core.siblings.problem import Plan
 from jaxstats.core.siblings.spectra import resolved
 
+LEAST_PENALTY = 1e-10
 _CANDIDATES = 12
 _OWN_EVIDENCE = 40  # at most this many of a series' points count, since they may be dependent
 _POOLED_EVIDENCE = 150  # the weight of the other series' errors, in points
@@ -23,8 +24,13 @@ class Filters(NamedTuple):
     unused: jax.Array  # 1 - used, without cancellation
 
 
-def candidates(squares: jax.Array, plan: Plan, penalty: jax.Array | None, most: int) -> Filters:
-    """Return the filters to try on each fold's spectrum. "pca" takes `most` components or fewer."""
+def candidates(
+    squares: jax.Array, plan: Plan, penalty: jax.Array | None, most: int, least: jax.Array | float
+) -> Filters:
+    """Return the filters to try on each fold's spectrum.
+
+    "pca" takes `most` components or fewer. Penalties go down to `least` times the largest square.
+    """
     dtype = squares.dtype
     top = jnp.maximum(squares[:, 0].mean(), jnp.finfo(dtype).eps)
     if plan.method == "pca":
@@ -40,7 +46,7 @@ def candidates(squares: jax.Array, plan: Plan, penalty: jax.Array | None, most: 
     else:
         bottom = jnp.where(resolved(squares), squares, top).min(1).mean()
         steps = jnp.linspace(0, 1, _CANDIDATES - 1, dtype=dtype)
-        span = top * (0.3 * jnp.maximum(bottom / top, 1e-10)) ** steps
+        span = top * (0.3 * jnp.maximum(bottom / top, least)) ** steps
         penalties = jnp.concatenate([30 * top[None], span])
     ratio = squares[:, None] / penalties[:, None]
     # The default drops weak components faster than ridge does, and still ends in least squares.

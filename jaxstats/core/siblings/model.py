@@ -77,7 +77,8 @@ def half_sibling(
         return jnp.asarray(value, kind) if rows is None else jnp.asarray(value, kind).reshape(rows, -1)
 
     _check_choices(method, siblings, groups, positions, min_distance)
-    _check_method(method, penalty, components, folds, [protect, weights, highpass, lags or None])
+    shapes_fit = bool(lags) or any(option is not None for option in (protect, weights, highpass))
+    check_method(method, penalty, components, folds, shapes_fit)
     codes, members = _members(groups, targets)
     kinship = Kinship(
         targets,
@@ -155,7 +156,7 @@ def _plan(
         robust=robust,
         rank=_LEADING if leading and min(points, candidates) > 3 * _LEADING else None,
         one_by_one=few or own_rows or kinship.pairwise or (method == "kernel" and on_each_other),
-        reweightings=(2 if highpass is None else 5) if robust and few else 0,
+        reweightings=(2 if highpass is None else 7) if robust and few else 0,
     )
 
 
@@ -188,15 +189,15 @@ def _check_choices(
         )
 
 
-def _check_method(
-    method: str, penalty: Any, components: int | None, folds: int | None, fitted: list[Any]
+def check_method(
+    method: str, penalty: Any, components: int | None, folds: int | None, shapes_fit: bool
 ) -> None:
-    """Refuse options that the method would ignore."""
+    """Refuse options that the method would ignore. `shapes_fit` says if others were given."""
     if penalty is not None and method in ("ols", "mean", "pca"):
         raise ValueError(f'method "{method}" has no penalty. Use "ridge", or leave penalty out.')
     if components is not None and method != "pca":
         raise ValueError('components belongs to method "pca". Choose that, or leave it out.')
-    if method == "mean" and any(option is not None for option in [*fitted, folds]):
+    if method == "mean" and (shapes_fit or folds is not None):
         raise ValueError(
             'method "mean" fits nothing, so it takes no protect, weights, lags, highpass or folds.'
         )

@@ -5,10 +5,12 @@ on all the others is (ZΘ)_j / Θ_jj, and likewise for any other filter of the s
 a series has several versions in the design, their block of Θ takes the place of Θ_jj.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxstats.core import linalg
 from jaxstats.core.numerics import divide
@@ -55,20 +57,26 @@ def regress(
         weights: Shape (time,), zero outside the training rows.
     """
     split = folds.split(weights, plan, persistence)
+    fit = functools.partial(_fit, design, targets, trusted, weights, split, problem, plan)
     if not plan.reweightings:
-        return _fit(design, targets, trusted, weights, split, None, problem, plan)[0]
+        return fit(None, filters.LEAST_PENALTY)[0]
+
+    # A high-pass fit starts from the siblings' strongest components alone, so that eclipses and
+    # flares are set aside before faint traces of them in the siblings can be used to fit them.
+    severity, first = (1, filters.LEAST_PENALTY) if plan.highpass is None else (3, 1e-2)
+    least = np.geomspace(first, max(first * 1e-4, filters.LEAST_PENALTY), plan.reweightings + 1)
 
     # Each fold weighs rows by its own residuals, or held-out signal would reach it through them.
-    def refit(relief: jax.Array, _: None) -> tuple[jax.Array, Regression]:
-        result, rest = _fit(design, targets, trusted, weights, split, relief, problem, plan)
+    def refit(relief: jax.Array, least: jax.Array) -> tuple[jax.Array, Regression]:
+        result, rest = fit(relief, least)
 
         def median(values: jax.Array) -> jax.Array:
             return jnp.nanmedian(jnp.where(split.kept > 0, values, jnp.nan), 1, keepdims=True)
 
         size = jnp.abs(rest - median(rest))
-        return 1 / (1 + divide(size, _CAUCHY * median(size)) ** 2), result
+        return (1 + divide(size, _CAUCHY * median(size)) ** 2) ** -severity, result
 
-    _, results = jax.lax.scan(refit, jnp.ones_like(split.kept), length=plan.reweightings + 1)
+    _, results = jax.lax.scan(refit, jnp.ones_like(split.kept), least.astype(weights.dtype))
     last: Regression = jax.tree.map(lambda every: every[-1], results)
     return last
 
@@ -94,9 +102,10 @@ def _fit(
     trusted: jax.Array,
     weights: jax.Array,
     split: folds.Fold,
-    relief: jax.Array | None,
     problem: Problem,
     plan: Plan,
+    relief: jax.Array | None,
+    least_penalty: jax.Array | float,
 ) -> tuple[Regression, jax.Array]:
     """Fit with each fold's rows weighted by its `relief`. Also return each fold's residuals."""
     counted = trusted.astype(design.dtype)
@@ -110,7 +119,7 @@ def _fit(
     own = design if targets is None else targets[:, None]
     spectrum = each(folds.decomposer(A, basis, plan), split, X.size // plan.folds)
     most = max(siblings - 1, 1) if targets is None else X.shape[1]
-    tried = filters.candidates(spectrum.squares, plan, problem.penalty, most)
+    tried = filters.candidates(spectrum.squares, plan, problem.penalty, most, least_penalty)
     # With every component in hand, subtracting the used part from the whole would only cancel.
     whole = targets is None and spectrum.vectors.shape[1] == X.shape[1] <= time
 

@@ -1,0 +1,160 @@
+"""What the everyday `half_sibling` returns."""
+
+import dataclasses
+import functools
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxstats import core
+from jaxstats.api.arrays import Array, finite_array, in_float64
+from jaxstats.api.labels import align, labels_of, relabel
+from jaxstats.api.siblings_input import measurements, sibling_array
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+_STEPS = 20  # in the signal that the diagnostics inject
+_PLOTTED = 4
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class HalfSiblingFit:
+    """Series split into `signal` and `noise`, labelled like the input.
+
+    The fields are those of `jaxstats.core.HalfSiblingResult`.
+    """
+
+    signal: Any
+    noise: Any = dataclasses.field(repr=False)
+    penalty: Array = dataclasses.field(repr=False)
+    coef: Array | None = dataclasses.field(repr=False)
+    intercept: Array | None = dataclasses.field(repr=False)
+    series_status: Array = dataclasses.field(repr=False)
+    _arguments: dict[str, Any] = dataclasses.field(repr=False)
+    _noise: Array = dataclasses.field(repr=False)  # a copy that the user cannot have changed
+    _sibling_names: Any = dataclasses.field(repr=False)
+
+    @functools.cached_property
+    def diagnostics(self) -> "pd.DataFrame":
+        """A row for each series. Finding `signal_kept` takes one more fit."""
+        import pandas as pd
+
+        unmasked = ~_columns(self._arguments.get("mask", np.zeros(len(self._noise), bool)))
+        noise = np.where(unmasked, _columns(self._noise), np.nan)
+        after = _columns(self._arguments["Y"]) - noise
+        stages = {"before": after + noise, "after": after}
+        table = {"corrected": (~np.isnan(_columns(self._noise))).sum(0)}
+        table |= {f"noise_{name}": _sd(values) for name, values in stages.items()}
+        table |= {f"p2p_{name}": _sd(np.diff(v, axis=0)) / 2**0.5 for name, v in stages.items()}
+        probe = _steps(*after.shape) * np.nan_to_num(table["noise_after"]) / 4
+        kept = self.survival(probe.reshape(self._noise.shape))
+        table |= {"penalty": np.ravel(self.penalty), "signal_kept": np.ravel(kept)}
+        table["status"] = np.array([core.Status(c).name for c in np.ravel(self.series_status)])
+        return pd.DataFrame(table, index=self._names)
+
+    def survival(self, injected: Any) -> Array:
+        """Add a signal of Y's shape, fit again, and return the share of it kept in each series."""
+        injected = finite_array("injected", self._like_fitted("injected", injected, True), 1, 2)
+        if injected.shape != self._noise.shape:
+            raise ValueError(
+                f"injected must have Y's shape, {self._noise.shape}, not {injected.shape}."
+            )
+        again = self._refit(Y=self._arguments["Y"] + injected)
+        lost = _columns(again - self._noise)
+        probe = _centered(np.where(np.isnan(lost), np.nan, _columns(injected)))
+        with np.errstate(invalid="ignore"):
+            kept: Array = 1 - (probe * np.nan_to_num(lost)).sum(0) / (probe**2).sum(0)
+        return kept.reshape(injected.shape[1:])[()]
+
+    def correct(self, Y: Any, siblings: Any = None) -> Any:
+        """Return the signal of new rows, which the model does not learn from.
+
+        Each call repeats the fit, so pass rows in batches.
+        """
+        old = self._arguments
+        if (siblings is None) == ("siblings" in old):
+            raise ValueError("Pass siblings for the new rows if and only if the fit had them.")
+        ordered = self._like_fitted("the new rows", Y, False)
+        new = {"Y": measurements("Y", ordered, self._noise.ndim)}
+        count = len(new["Y"])
+        if siblings is not None:
+            siblings = align("siblings", siblings, self._sibling_names, "the fit", 1)
+            new["siblings"] = sibling_array(siblings, labels_of(Y), count)
+        for name, rows in new.items():
+            if rows.shape[1:] != old[name].shape[1:]:
+                raise ValueError(
+                    f"{name} has {rows.shape[1]} columns, but the fit had {old[name].shape[1]}."
+                )
+        for name in {"mask", "weights", "protect"} & old.keys():
+            new[name] = np.zeros_like(old[name], shape=(count, *old[name].shape[1:]))
+        joined = {name: np.concatenate([old[name], rows]) for name, rows in new.items()}
+        signal = relabel(new["Y"] - self._refit(**joined, new_rows=count)[-count:], ordered)
+        return align("signal", signal, labels_of(Y, 1), "Y", 1)
+
+    def plot(self, series: Any = None, time: Any = None) -> "Figure":
+        """Draw some series, by label or position, before and after. Default: the first four."""
+        from jaxstats.plots.denoising import before_and_after
+
+        names = list(self._names)
+        wanted = names[:_PLOTTED] if series is None else np.atleast_1d(np.array(series, object))
+        if unknown := [name for name in wanted if name not in names]:
+            raise ValueError(f"There is no series {unknown[0]!r} to plot.")
+        chosen = [names.index(name) for name in wanted]
+        before = _columns(self._arguments["Y"])[:, chosen]
+        mask = _columns(self._arguments.get("mask", np.zeros(len(before), bool)))
+        return before_and_after(
+            labels_of(self.signal) if time is None else time,
+            before,
+            before - _columns(self._noise)[:, chosen],
+            np.broadcast_to(mask, (len(before), len(names)))[:, chosen],
+            list(map(str, wanted)),
+        )
+
+    @property
+    def _names(self) -> Any:
+        if self._noise.ndim == 1:
+            return [getattr(self.signal, "name", None) or 0]
+        names = labels_of(self.signal, 1)
+        return range(self._noise.shape[1]) if names is None else names
+
+    def _like_fitted(self, name: str, value: Any, same_rows: bool) -> Any:
+        value = align(name, value, labels_of(self.signal) if same_rows else None, "the fit")
+        return align(name, value, labels_of(self.signal, 1), "the fit", 1)
+
+    def _refit(self, **changes: Any) -> Array:
+        noise: Array = run_core(self._arguments | changes).noise
+        return noise
+
+
+def run_core(arguments: dict[str, Any]) -> Any:
+    """Return the core's result, in NumPy."""
+    return in_float64(core.half_sibling, **arguments)
+
+
+def _columns(values: Array) -> Array:
+    return values.reshape(len(values), -1)
+
+
+def _centered(values: Array) -> Array:
+    """Centre the columns, with zeros for NaN."""
+    means = np.nansum(values, 0) / np.maximum((~np.isnan(values)).sum(0), 1)
+    centered: Array = np.nan_to_num(values - means)
+    return centered
+
+
+def _sd(values: Array) -> Array:
+    counts = (~np.isnan(values)).sum(0)
+    sd: Array = np.sqrt((_centered(values) ** 2).sum(0) / np.where(counts > 1, counts - 1, np.nan))
+    return sd
+
+
+def _steps(points: int, series: int) -> Array:
+    """Return a slow signal of unit variance for each series, as unlike the others' as can be."""
+    steps, rng = min(_STEPS, points), np.random.default_rng(0)
+    draws = rng.normal(size=(-(-series // (steps - 1)), steps, steps))
+    draws[:, :, 0] = 1
+    levels = np.hstack(list(np.linalg.qr(draws)[0][:, :, 1:]))[:, :series]
+    signal: Array = levels[np.arange(points) * steps // points] * steps**0.5
+    return signal
