@@ -33,7 +33,6 @@ def half_sibling(
     penalty: float | None = None,
     components: int | None = None,
     lags: int = 0,
-    highpass: int | None = None,
     folds: int | None = None,
     check_leak: bool = True,
 ) -> HalfSiblingFit:

@@ -17,7 +17,7 @@ from jaxstats.api.arrays import (
 from jaxstats.api.labels import Labels, align, labels_of, listing
 
 MOST_SEPARATE_FITS = 5_000
-_COUNTS = {"components": 1, "lags": 0, "highpass": 3, "folds": 1}  # and the least of each
+_COUNTS = {"components": 1, "lags": 0, "folds": 1}  # and the least of each
 
 
 def measurements(name: str, value: Any, *ranks: int) -> Array:

@@ -12,6 +12,7 @@ from jaxstats.core.siblings.problem import HalfSiblingResult, Plan, Problem
 from jaxstats.core.siblings.regression import Regression, regress
 from jaxstats.core.status import Status, first_status
 
+_WORTH_MORE = 0.005  # a gain from the last components that suggests more beyond them
 _HARMLESS_ECHO = 0.005  # the share of a group's signal that stand-ins may carry to its siblings
 
 
@@ -34,7 +35,7 @@ def correct(
         coef = divide(coef, scale[kinship.first :, None]) * scale[:count]
     penalty = fit.penalty * (jnp.nan if plan.method == "ols" else 1)
     result = _result(noise, penalty, coef, problem, plan, panel.mean)
-    return result, (fit.last_used > 0.25).mean() > 0.02
+    return result, fit.last_gain.mean() > _WORTH_MORE
 
 
 @stage("plan")

@@ -61,15 +61,3 @@ def square_root(gram: jax.Array, total: jax.Array) -> jax.Array:
     rounding = jnp.maximum(4 * jnp.finfo(gram.dtype).eps * total, jnp.finfo(gram.dtype).tiny)
     root: jax.Array = linalg.cholesky(gram + rounding * jnp.eye(len(gram), dtype=gram.dtype))
     return root
-
-
-def without_running_mean(values: jax.Array, weights: jax.Array, width: int) -> jax.Array:
-    """Subtract a weighted mean over `width` rows."""
-    rows = np.arange(len(values))
-    start, stop = np.maximum(rows - width // 2, 0), np.minimum(rows + width // 2 + 1, len(rows))
-
-    def windows(cells: jax.Array) -> jax.Array:
-        totals = jnp.cumulative_sum(cells, axis=0, include_initial=True)
-        return totals[stop] - totals[start]
-
-    return values - divide(windows(values * weights[:, None]), windows(weights)[:, None])

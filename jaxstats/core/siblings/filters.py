@@ -10,7 +10,7 @@ from jaxstats.core.numerics import divide
 from jaxstats.core.siblings.problem import Plan
 from jaxstats.core.siblings.spectra import resolved
 
-LEAST_PENALTY = 1e-10
+_LEAST_PENALTY = 1e-10  # as a share of the largest squared singular value
 _CANDIDATES = 12
 _OWN_EVIDENCE = 40  # at most this many of a series' points count, since they may be dependent
 _POOLED_EVIDENCE = 150  # the weight of the other series' errors, in points
@@ -25,12 +25,9 @@ class Filters(NamedTuple):
 
 
 def candidates(
-    squares: jax.Array, plan: Plan, penalty: jax.Array | None, most: int, least: jax.Array | float
+    squares: jax.Array, plan: Plan, penalty: jax.Array | None, most: int
 ) -> Filters:
-    """Return the filters to try on each fold's spectrum.
-
-    "pca" takes `most` components or fewer. Penalties go down to `least` times the largest square.
-    """
+    """Return the filters to try on each fold's spectrum. "pca" takes `most` at most."""
     dtype = squares.dtype
     top = jnp.maximum(squares[:, 0].mean(), jnp.finfo(dtype).eps)
     if plan.method == "pca":
@@ -46,7 +43,7 @@ def candidates(
     else:
         bottom = jnp.where(resolved(squares), squares, top).min(1).mean()
         steps = jnp.linspace(0, 1, _CANDIDATES - 1, dtype=dtype)
-        span = top * (0.3 * jnp.maximum(bottom / top, least)) ** steps
+        span = top * (0.3 * jnp.maximum(bottom / top, _LEAST_PENALTY)) ** steps
         penalties = jnp.concatenate([30 * top[None], span])
     ratio = squares[:, None] / penalties[:, None]
     # The default drops weak components faster than ridge does, and still ends in least squares.

@@ -36,7 +36,6 @@ def half_sibling(
     penalty: ArrayLike | None = None,
     components: int | None = None,
     lags: int = 0,
-    highpass: int | None = None,
     folds: int | None = None,
     new_rows: int = 0,
 ) -> HalfSiblingResult:
@@ -60,7 +59,6 @@ def half_sibling(
             Default: chosen for each series by held-out error.
         components: For "pca". Default: chosen likewise. Static.
         lags: Also use the siblings this many rows earlier and later. Static.
-        highpass: Learn the slopes only from changes within this many rows. Static.
         folds: The number of stretches, or 1 to fit in sample. Default: 5, or 20 for a
             series much longer than its number of siblings. Static.
         new_rows: This many last rows are corrected by the fit to those before. Static.
@@ -77,7 +75,7 @@ def half_sibling(
         return jnp.asarray(value, kind) if rows is None else jnp.asarray(value, kind).reshape(rows, -1)
 
     _check_choices(method, siblings, groups, positions, min_distance)
-    shapes_fit = bool(lags) or any(option is not None for option in (protect, weights, highpass))
+    shapes_fit = bool(lags) or protect is not None or weights is not None
     check_method(method, penalty, components, folds, shapes_fit)
     codes, members = _members(groups, targets)
     kinship = Kinship(
@@ -97,7 +95,7 @@ def half_sibling(
         optional(protect, rows=time),
         optional(penalty),
     )
-    plan = _plan(problem, method, time - new_rows, robust, components, lags, highpass, folds)
+    plan = _plan(problem, method, time - new_rows, robust, components, lags, folds)
     result = _solve(problem, plan)
     if data[0].ndim == 2:
         return result
@@ -130,7 +128,6 @@ def _plan(
     robust: bool | None,
     components: int | None,
     lags: int,
-    highpass: int | None,
     folds: int | None,
 ) -> Plan:
     kinship = problem.kinship
@@ -149,14 +146,13 @@ def _plan(
         points=points,
         folds=min(folds, points),
         gap=points // 20 if points >= 100 and folds > 1 else 0,
-        smooth=long and not lags and highpass is None and problem.penalty is None,
+        smooth=long and not lags and problem.penalty is None,
         lags=lags,
-        highpass=highpass,
         components=components,
         robust=robust,
         rank=_LEADING if leading and min(points, candidates) > 3 * _LEADING else None,
         one_by_one=few or own_rows or kinship.pairwise or (method == "kernel" and on_each_other),
-        reweightings=(2 if highpass is None else 7) if robust and few else 0,
+        reweightings=2 if robust and few else 0,
     )
 
 
@@ -199,7 +195,7 @@ def check_method(
         raise ValueError('components belongs to method "pca". Choose that, or leave it out.')
     if method == "mean" and (shapes_fit or folds is not None):
         raise ValueError(
-            'method "mean" fits nothing, so it takes no protect, weights, lags, highpass or folds.'
+            'method "mean" fits nothing, so it takes no protect, weights, lags or folds.'
         )
     if method == "ols" and folds not in (None, 1):
         raise ValueError('method "ols" fits in sample. Leave folds out, or use "ridge".')

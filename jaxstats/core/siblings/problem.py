@@ -37,7 +37,6 @@ class Plan:
     gap: int  # rows on each side of a fold that its fit also leaves out, if rows are ordered
     smooth: bool  # add running means of the siblings, if they change slowly
     lags: int
-    highpass: int | None
     components: int | None
     robust: bool
     rank: int | None  # use only this many leading components of the siblings

@@ -10,13 +10,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxstats.core import linalg
 from jaxstats.core.numerics import divide
 from jaxstats.core.siblings import filters, folds, spectra
 from jaxstats.core.siblings.control import each
-from jaxstats.core.siblings.features import without_running_mean
 from jaxstats.core.siblings.problem import Plan, Problem
 
 _CAUCHY = 2.385 * 1.4826  # in median deviations: 95% efficient for normal residuals
@@ -27,7 +25,7 @@ class Regression(NamedTuple):
 
     residual: jax.Array  # (time, targets)
     penalty: jax.Array
-    last_used: jax.Array  # the share used of the weakest component that was computed
+    last_gain: jax.Array  # the share of held-out error saved by the weakest computed components
     coef: jax.Array | None  # (siblings, targets)
 
 
@@ -59,41 +57,21 @@ def regress(
     split = folds.split(weights, plan, persistence)
     fit = functools.partial(_fit, design, targets, trusted, weights, split, problem, plan)
     if not plan.reweightings:
-        return fit(None, filters.LEAST_PENALTY)[0]
-
-    # A high-pass fit starts from the siblings' strongest components alone, so that eclipses and
-    # flares are set aside before faint traces of them in the siblings can be used to fit them.
-    severity, first = (1, filters.LEAST_PENALTY) if plan.highpass is None else (3, 1e-2)
-    least = np.geomspace(first, max(first * 1e-4, filters.LEAST_PENALTY), plan.reweightings + 1)
+        return fit(None)[0]
 
     # Each fold weighs rows by its own residuals, or held-out signal would reach it through them.
-    def refit(relief: jax.Array, least: jax.Array) -> tuple[jax.Array, Regression]:
-        result, rest = fit(relief, least)
+    def refit(relief: jax.Array, _: None) -> tuple[jax.Array, Regression]:
+        result, rest = fit(relief)
 
         def median(values: jax.Array) -> jax.Array:
             return jnp.nanmedian(jnp.where(split.kept > 0, values, jnp.nan), 1, keepdims=True)
 
         size = jnp.abs(rest - median(rest))
-        return (1 + divide(size, _CAUCHY * median(size)) ** 2) ** -severity, result
+        return 1 / (1 + divide(size, _CAUCHY * median(size)) ** 2), result
 
-    _, results = jax.lax.scan(refit, jnp.ones_like(split.kept), least.astype(weights.dtype))
+    _, results = jax.lax.scan(refit, jnp.ones_like(split.kept), length=plan.reweightings + 1)
     last: Regression = jax.tree.map(lambda every: every[-1], results)
     return last
-
-
-def _for_fitting(
-    values: jax.Array, weights: jax.Array, relief: jax.Array | None, problem: Problem, plan: Plan
-) -> tuple[jax.Array, jax.Array]:
-    """Return the weighted part of `values` that slopes are learnt from, and what is protected."""
-    weights = weights * divide((weights > 0).sum().astype(weights.dtype), weights.sum())
-    protect = problem.protect
-    if plan.highpass is not None:
-        local = weights if relief is None else weights * relief.mean(0)
-        values = without_running_mean(values, local, plan.highpass)
-        if protect is not None:
-            protect = without_running_mean(protect, local, plan.highpass)
-    basis = folds.covariates(protect, weights)
-    return folds.beyond(values * linalg.root(weights)[:, None], basis), basis
 
 
 def _fit(
@@ -105,7 +83,6 @@ def _fit(
     problem: Problem,
     plan: Plan,
     relief: jax.Array | None,
-    least_penalty: jax.Array | float,
 ) -> tuple[Regression, jax.Array]:
     """Fit with each fold's rows weighted by its `relief`. Also return each fold's residuals."""
     counted = trusted.astype(design.dtype)
@@ -114,12 +91,14 @@ def _fit(
         split = split._replace(kept=split.kept * jnp.sqrt(relief))
     time, versions, siblings = design.shape
     X = design.reshape(time, -1)
-    A, basis = _for_fitting(X, weights, relief, problem, plan)
-    B = A if targets is None else _for_fitting(targets, weights, relief, problem, plan)[0]
+    weights = weights * divide((weights > 0).sum().astype(X.dtype), weights.sum())
+    basis, root = folds.covariates(problem.protect, weights), linalg.root(weights)[:, None]
+    A = folds.beyond(X * root, basis)
+    B = A if targets is None else folds.beyond(targets * root, basis)
     own = design if targets is None else targets[:, None]
     spectrum = each(folds.decomposer(A, basis, plan), split, X.size // plan.folds)
     most = max(siblings - 1, 1) if targets is None else X.shape[1]
-    tried = filters.candidates(spectrum.squares, plan, problem.penalty, most, least_penalty)
+    tried = filters.candidates(spectrum.squares, plan, problem.penalty, most)
     # With every component in hand, subtracting the used part from the whole would only cancel.
     whole = targets is None and spectrum.vectors.shape[1] == X.shape[1] <= time
 
@@ -156,7 +135,8 @@ def _fit(
     size = len(tried.penalties) * own.size // plan.folds
     fits, errors = each(assess, (split, spectrum, tried.used, tried.unused), size)
     points = (weights > 0).astype(X.dtype) @ counted
-    credence = filters.credence(errors.sum(0), points, pooled=own.shape[2] > 1)
+    errors = errors.sum(0)
+    credence = filters.credence(errors, points, pooled=own.shape[2] > 1)
 
     mix = fits.mix * credence[:, None]
     slopes = (jnp.einsum("fcr,fcvs->frvs", fits.gain, mix) * fits.loadings).sum(2)
@@ -172,8 +152,10 @@ def _fit(
         coef = spectrum.vectors[0].T @ slopes[0]
         coef = coef if targets is not None else jnp.fill_diagonal(coef, 0, inplace=False)
     penalty = jnp.exp(jnp.log(tried.penalties) @ credence)
-    last_used = tried.used[:, :, -1].mean(0) @ credence
-    return Regression(residual, penalty, last_used, coef), in_folds
+    sparing = tried.used[:, :, -1].mean(0) < 0.25
+    without = jnp.where(sparing[:, None], errors, errors.max(0)).min(0)
+    last_gain = divide(without - errors.min(0), without)
+    return Regression(residual, penalty, last_gain, coef), in_folds
 
 
 def _errors(
