@@ -59,8 +59,8 @@ def half_sibling(
             Default: chosen for each series by held-out error.
         components: For "pca". Default: chosen likewise. Static.
         lags: Also use the siblings this many rows earlier and later. Static.
-        folds: The number of stretches, or 1 to fit in sample. Default: 5, or 20 for a
-            series much longer than its number of siblings. Static.
+        folds: The number of stretches, or 1 to fit in sample. Default: 5; for series
+            much longer than their number of siblings 20, or 40 for a few targets. Static.
         new_rows: This many last rows are corrected by the fit to those before. Static.
     """
     data = floats(Y) if siblings is None else floats(Y, siblings)
@@ -135,9 +135,9 @@ def _plan(
     adaptive = method in ("crossfit", "kernel")
     robust = adaptive if robust is None else robust
     long = method == "crossfit" and points >= max(200, 10 * candidates)
-    if folds is None:
-        folds = 1 if method == "ols" else 20 if long else 5
     few = kinship.separate and kinship.targets <= _FEW_TARGETS
+    if folds is None:
+        folds = 1 if method == "ols" else 5 if not long else 40 if few else 20
     own_rows = any(x is not None and x.shape[1] > 1 for x in (problem.weights, problem.mask))
     on_each_other = not kinship.separate and kinship.groups is None
     leading = method == "crossfit" and problem.penalty is None and not long
@@ -152,7 +152,7 @@ def _plan(
         robust=robust,
         rank=_LEADING if leading and min(points, candidates) > 3 * _LEADING else None,
         one_by_one=few or own_rows or kinship.pairwise or (method == "kernel" and on_each_other),
-        reweightings=2 if robust and few else 0,
+        reweightings=1 if robust and few else 0,
     )
 
 
