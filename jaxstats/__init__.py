@@ -16,6 +16,8 @@ _HOMES = {
     "api.lasso": ["cv_lasso"],
     "api.projection": ["nearest_pd"],
     "api.siblings": ["half_sibling"],
+    "api.siblings_fit": ["HalfSiblingFit"],
+    "api.siblings_leak": ["LeakError"],
     "api.susie_fit": ["CredibleSet", "SusieFit", "SusieFits"],
     "api.susie_samples": ["susie"],
     "api.susie_summaries": ["estimate_s_rss", "kriging_rss", "susie_rss", "susie_ss"],

@@ -55,7 +55,9 @@ def half_sibling(
     names = np.arange(targets.shape[1]) if names is None else names
     _report(np.ravel(result.series_status), targets, noise, names)
     if check_leak and siblings is not None and len(names) <= _LEAK_CHECKED:
-        usable = np.broadcast_to(arguments.get("allowed", True), (len(names), arguments["siblings"].shape[1]))
+        usable = np.broadcast_to(
+            arguments.get("allowed", True), (len(names), arguments["siblings"].shape[1])
+        )
         for target, removed, chosen in zip(targets.T, noise.T, usable, strict=True):
             refuse_leak(target, removed, arguments["siblings"][:, chosen])
     return HalfSiblingFit(
@@ -78,7 +80,9 @@ def _report(statuses: Array, targets: Array, noise: Array, names: Any) -> None:
     lost = np.isnan(noise) & ~np.isnan(targets)
     notes = []
     if (emptied := sparse & lost.any(0)).any():
-        notes.append(f"series {listing(names[emptied])} became NaN: {REASONS[Status.TOO_FEW_POINTS]}.")
+        notes.append(
+            f"series {listing(names[emptied])} became NaN: {REASONS[Status.TOO_FEW_POINTS]}."
+        )
     if lost[:, ~sparse].any():
         rows = np.flatnonzero(lost[:, ~sparse].any(1))
         notes.append(

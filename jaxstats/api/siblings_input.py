@@ -15,6 +15,7 @@ from jaxstats.api.arrays import (
     require_number,
 )
 from jaxstats.api.labels import Labels, align, labels_of, listing
+from jaxstats.api.memory import require_memory
 
 MOST_SEPARATE_FITS = 5_000
 _COUNTS = {"components": 1, "lags": 0, "folds": 1}  # and the least of each
@@ -67,7 +68,9 @@ def checked(Y: Any, siblings: Any, options: Mapping[str, Any]) -> dict[str, Any]
     if "allowed" in options:
         candidates = Y if siblings is None else siblings
         value = by_series("allowed", options["allowed"])
-        value = align("allowed", value, labels_of(candidates, 1), "the siblings", np.ndim(value) - 1)
+        value = align(
+            "allowed", value, labels_of(candidates, 1), "the siblings", np.ndim(value) - 1
+        )
         given["allowed"] = np.atleast_2d(_flags("allowed", value))
         shape = (count, given.get("siblings", targets).shape[1])
         if given["allowed"].shape != shape:
@@ -82,6 +85,7 @@ def checked(Y: Any, siblings: Any, options: Mapping[str, Any]) -> dict[str, Any]
     if given.get("lags", 0) >= points // 2:
         raise ValueError(f"lags must be less than half of the {points} rows. Lower it.")
     _refuse_too_many_fits(given, count)
+    _require_room(given, points, count)
     return given
 
 
@@ -149,9 +153,23 @@ def _refuse_own_sibling(targets: Array, siblings: Array) -> None:
             )
 
 
+def _require_room(given: Mapping[str, Any], points: int, count: int) -> None:
+    """Estimate the copies of the design, and of each fold's components and row weights."""
+    series = count + (given["siblings"].shape[1] if "siblings" in given else 0)
+    versions, folds = 2 * given.get("lags", 0) + 1, min(given.get("folds", 5), points)
+    per_fold = min(points, series * versions) * series * versions + points
+    require_memory(
+        f"Half-sibling regression of {series:,} series of {points:,} points",
+        8 * (8 * points * series * versions + folds * per_fold),
+        "Use fewer lags or folds, or correct the series in parts.",
+    )
+
+
 def _refuse_too_many_fits(given: Mapping[str, Any], count: int) -> None:
     causes = [name for name in ("allowed", "positions") if name in given]
-    causes += [f"a {name} matrix" for name in ("mask", "weights") if np.ndim(given.get(name, 0)) > 1]
+    causes += [
+        f"a {name} matrix" for name in ("mask", "weights") if np.ndim(given.get(name, 0)) > 1
+    ]
     if given.get("method") == "kernel" and not {"siblings", "groups"} & given.keys():
         causes.append('method "kernel"')
     if causes and count > MOST_SEPARATE_FITS:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import typer
 
-from jaxstats.cli import study
+from jaxstats.cli import denoise, study
 
 app = typer.Typer(
     help="SuSiE fine-mapping and half-sibling regression in JAX.",
@@ -17,6 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(study.app, name="study")
+app.command()(denoise.denoise)
 
 
 def main() -> None:

@@ -116,7 +116,9 @@ def _in_blocks(
         return fit(blocks[0])
 
     def add(done: Regression, block: jax.Array) -> tuple[Regression, None]:
-        placed = jax.tree.map(lambda old, new: old.at[block].set(new.T, mode="drop"), done, fit(block))
+        placed = jax.tree.map(
+            lambda old, new: old.at[block].set(new.T, mode="drop"), done, fit(block)
+        )
         return placed, None
 
     shapes = jax.eval_shape(fit, blocks[0])

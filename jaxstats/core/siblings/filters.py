@@ -24,17 +24,17 @@ class Filters(NamedTuple):
     unused: jax.Array  # 1 - used, without cancellation
 
 
-def candidates(
-    squares: jax.Array, plan: Plan, penalty: jax.Array | None, most: int
-) -> Filters:
+def candidates(squares: jax.Array, plan: Plan, penalty: jax.Array | None, most: int) -> Filters:
     """Return the filters to try on each fold's spectrum. "pca" takes `most` at most."""
     dtype = squares.dtype
     top = jnp.maximum(squares[:, 0].mean(), jnp.finfo(dtype).eps)
     if plan.method == "pca":
         counts = np.geomspace(1, min(most, squares.shape[1]), _CANDIDATES).round()
         counts = np.unique([0, *counts] if plan.components is None else min(plan.components, most))
-        used = (np.arange(squares.shape[1]) < counts[:, None]) & resolved(squares)[:, None]
-        return Filters(jnp.full(len(counts), jnp.nan, dtype), used.astype(dtype), (~used).astype(dtype))
+        used = resolved(squares)[:, None] & (np.arange(squares.shape[1]) < counts[:, None])
+        return Filters(
+            jnp.full(len(counts), jnp.nan, dtype), used.astype(dtype), (~used).astype(dtype)
+        )
     if plan.method == "ols":
         # Far below any real variance, so that collinear siblings get the minimum-norm answer.
         penalties = top[None] * float(jnp.finfo(dtype).eps) ** 1.5

@@ -96,7 +96,7 @@ def decomposer(A: jax.Array, basis: jax.Array, plan: Plan) -> Callable[[Fold], s
         return by_rows
 
     gram = A.T @ A
-    start = None if probes is None else probes @ A
+    start = 0 if probes is None else probes @ A
 
     def by_columns(fold: Fold) -> spectra.Spectrum:
         omitted = take(A, fold.omitted)

@@ -139,9 +139,7 @@ def _em_step(
     scores, covariance = _posterior(factors, values, trusted)
     counted = trusted * training[:, None]
     count = counted.sum(0)
-    mean = factors.offset + divide(
-        training @ jnp.where(trusted, values - factors.offset, 0), count
-    )
+    mean = factors.offset + divide(training @ jnp.where(trusted, values - factors.offset, 0), count)
     centered = jnp.where(counted > 0, values - mean, 0)
     total = (centered**2).sum(0)
     mean_scores = divide(scores.T @ counted, count)

@@ -10,13 +10,13 @@ from jaxstats.core.numerics import record, static
 class Kinship:
     """A sibling must pass every rule that is given."""
 
-    targets: int = static()  # the first columns of the data
-    separate: bool = static()  # the siblings are the remaining columns, not the targets
     groups: jax.Array | None  # (targets,) numbered from 0
     members: jax.Array | None  # (groups, largest group) targets, padded with their number
     allowed: jax.Array | None  # (targets, siblings)
     positions: jax.Array | None  # (targets, dimensions)
     min_distance: jax.Array | None
+    targets: int = static()  # the first columns of the data
+    separate: bool = static()  # the siblings are the remaining columns, not the targets
 
     @property
     def first(self) -> int:

@@ -72,20 +72,22 @@ def half_sibling(
     def optional(value: Any, kind: Any = dtype, rows: int | None = None) -> jax.Array | None:
         if value is None:
             return None
-        return jnp.asarray(value, kind) if rows is None else jnp.asarray(value, kind).reshape(rows, -1)
+        return (
+            jnp.asarray(value, kind) if rows is None else jnp.asarray(value, kind).reshape(rows, -1)
+        )
 
     _check_choices(method, siblings, groups, positions, min_distance)
     shapes_fit = bool(lags) or protect is not None or weights is not None
     check_method(method, penalty, components, folds, shapes_fit)
     codes, members = _members(groups, targets)
     kinship = Kinship(
-        targets,
-        siblings is not None,
         optional(codes, jnp.int32),
         optional(members, jnp.int32),
         optional(allowed, bool, targets),
         optional(positions, rows=targets),
         optional(min_distance),
+        targets,
+        siblings is not None,
     )
     problem = Problem(
         data[0] if siblings is None else jnp.column_stack(data),

@@ -82,9 +82,7 @@ def outliers(seen: Survey) -> jax.Array:
     which is wrong, neither is marked.
     """
     reach = root(divide(seen.leverage, 1 - seen.leverage))
-    echo = jnp.minimum(
-        reach * _largest_other(reach * seen.surprise), _largest_other(seen.surprise)
-    )
+    echo = jnp.minimum(reach * _largest_other(reach * seen.surprise), _largest_other(seen.surprise))
     return seen.surprise > jnp.maximum(GROSS, 1.5 * echo)
 
 

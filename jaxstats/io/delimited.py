@@ -1,0 +1,120 @@
+"""Delimited text, as people and spreadsheets save it, to and from columns of strings."""
+
+import collections
+import csv
+import itertools
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from jaxstats.io.cells import NUMBER
+
+_SEPARATORS = "\t;,| "  # a tie goes to the first, since a comma may be a decimal mark
+_SAMPLED_LINES = 40
+_LINE = re.compile(r"[^\r\n]+")
+
+
+def parse(text: str) -> tuple[pa.Table, str]:
+    """Return the trimmed cells and the separator, less any title and empty rows or columns."""
+    filled = (line for line in _LINE.finditer(text) if line[0].strip(_SEPARATORS))
+    sample = list(itertools.islice(filled, _SAMPLED_LINES))
+    separator, rows = max(
+        ((mark, [_fields(line[0], mark) for line in sample]) for mark in _SEPARATORS),
+        key=lambda split: _usual_width(split[1])[1],
+    )
+    width = _usual_width(rows)[0]
+    used = {i for row in rows for i, cell in enumerate(row) if cell and len(row) == width}
+    headers = (
+        i
+        for i, row in enumerate(rows)
+        if width - 1 <= len(row) <= width + 1
+        and sum(map(bool, row)) > max(len(used) / 2, len(used) > 2 or row[0] != "")
+        and not row[0].startswith(("# ", "##"))
+    )
+    start = next(headers, len(rows))
+    if width < 2 or start + 1 >= len(rows):
+        raise ValueError(
+            "it holds no table. It needs a header and rows of two or more columns, "
+            "separated by commas, tabs, semicolons or spaces"
+        )
+    names = rows[start]
+    if len(names) < width:  # R leaves out the name of its row labels
+        names = [*names, ""] if len(used) < width else ["", *names]
+    names = names if any(names[width:]) else names[:width]
+
+    body = text[sample[start].end() :]
+    if separator == " ":
+        body = re.sub(r"(?m)^ +| +(?=\r?$)|(?<= ) +", "", body)
+    columns = [pc.utf8_trim_whitespace(column) for column in _split(body, separator, len(names))]
+    kept = [i for i, name in enumerate(names) if name or pc.max(columns[i]).as_py()]
+    table = pa.table([columns[i] for i in kept], names=[names[i] for i in kept])
+    suspects = pc.indices_nonzero(pc.equal(table[0], ""))
+    if len(suspects):
+        blank = pc.equal(pc.binary_join_element_wise(*table.columns, ""), "")
+        table = table.filter(pc.invert(blank))
+    return table, separator
+
+
+def render(names: Sequence[str], columns: Sequence[Any], separator: str) -> str:
+    """Join columns of cells that are ready to be written."""
+    header = separator.join(as_cells(pa.array(names, pa.string()), separator).to_pylist())
+    between = pa.scalar(separator, columns[0].type)
+    lines = pc.binary_join_element_wise(*columns, between).to_pylist()
+    return "\n".join([header, *lines, ""])
+
+
+def as_cells(text: Any, separator: str) -> Any:
+    """Quote text where needed, and keep a spreadsheet from running it as a formula."""
+    formula = pc.and_not(
+        pc.match_substring_regex(text, r"^[=+\-@\t\r]."),
+        pc.match_substring_regex(pc.replace_substring(text, ",", "."), NUMBER),
+    )
+    text = pc.if_else(formula, pc.binary_join_element_wise("'", text, ""), text)
+    quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+    needed = f'["\r\n{separator}]' + "|^$" * (separator == " ")
+    return pc.if_else(pc.match_substring_regex(text, needed), quoted, text)
+
+
+def _fields(line: str, separator: str) -> list[str]:
+    try:
+        stripped = line.strip() if separator == " " else line
+        fields = next(csv.reader([stripped], delimiter=separator, skipinitialspace=True), [])
+    except csv.Error:  # a wrong separator can make one huge field
+        return [line]
+    return [field.strip() for field in fields]
+
+
+def _usual_width(rows: list[list[str]]) -> tuple[int, int]:
+    """Return the commonest number of fields above one, and how many rows have it."""
+    widths = collections.Counter(len(row) for row in reversed(rows) if len(row) > 1)
+    return widths.most_common(1)[0] if widths else (1, 0)
+
+
+def _split(body: str, separator: str, width: int) -> list[Any]:
+    ragged = []
+
+    def inspect(row: Any) -> str:
+        if row.text.strip(_SEPARATORS) and not row.text.startswith("# "):
+            ragged.append(row)
+        return "skip"
+
+    names = [str(i) for i in range(width)]
+    data = body.encode()
+    table = pa.csv.read_csv(
+        pa.BufferReader(data),
+        pa.csv.ReadOptions(column_names=names, block_size=min(len(data) + 1, 2**28)),
+        pa.csv.ParseOptions(
+            delimiter=separator, newlines_in_values=True, invalid_row_handler=inspect
+        ),
+        pa.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+    )
+    if ragged:
+        raise ValueError(
+            f"the line {ragged[0].text[:60]!r} has {ragged[0].actual_columns} field(s), but the "
+            f"header has {width}. Complete or remove it"
+        )
+    return list(table.columns)

@@ -1,0 +1,1 @@
+"""`jaxstats denoise`: half-sibling regression from a file to a file."""
