@@ -1,5 +1,6 @@
 """The `jaxstats` command."""
 
+import io
 import os
 import sys
 import warnings
@@ -24,6 +25,8 @@ def main() -> None:
     """Run a command, and report bad input without a traceback."""
     _keep_compiled_programs()
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that it can't show is no reason to stop
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except OSError as error:

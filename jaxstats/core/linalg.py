@@ -26,6 +26,9 @@ eigh = _one_at_a_time(lambda matrix: tuple(jnp.linalg.eigh(matrix)))
 qr = _one_at_a_time(lambda matrix: tuple(jnp.linalg.qr(matrix)))
 svd = _one_at_a_time(lambda matrix: tuple(jnp.linalg.svd(matrix, full_matrices=False)))
 cholesky = _one_at_a_time(lambda matrix: jax.lax.linalg.cholesky(matrix, symmetrize_input=False))
+invert_upper = _one_at_a_time(
+    lambda matrix: jax.lax.linalg.triangular_solve(matrix, jnp.eye(len(matrix), dtype=matrix.dtype))
+)
 
 
 def invert_small(matrices: jax.Array) -> jax.Array:

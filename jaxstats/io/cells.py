@@ -15,7 +15,8 @@ MISSING = ("", "na", "nan", "n/a", "#na", "#n/a", "<na>", "null", "none", ".", "
 
 def numbers(text: Any, decimal: str) -> tuple[npt.NDArray[np.float64], npt.NDArray[np.bool_]]:
     """Return the values, NaN where there is none, and which cells hold something else."""
-    if decimal == ",":
+    text = pc.replace_substring(text, "−", "-")
+    if decimal == ",":  # a point is then no part of a number
         text = pc.replace_substring(pc.replace_substring(text, ".", ". "), ",", ".")
     numeric = pc.match_substring_regex(text, NUMBER)
     values = pc.if_else(numeric, text, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
@@ -46,8 +47,8 @@ def dates(text: pd.Series) -> pd.Series | None:
 
     def read(**style: Any) -> pd.Series:
         with warnings.catch_warnings(action="ignore"):  # of the format that pandas guessed
-            instants: pd.Series = pd.to_datetime(text, errors="coerce", utc=True, **style)
-        return instants.dt.tz_localize(None)
+            instants = pd.to_datetime(text, errors="coerce", utc=True, **style)
+        return pd.Series(instants.dt.tz_localize(None))
 
     year_first = text.str.match(r"\d{4}\D").all()
     styles = [{"format": "ISO8601"}, {}] if year_first else [{}, {"dayfirst": True}]

@@ -28,7 +28,8 @@ def split_expression_bed(table: Table) -> tuple[pd.DataFrame, list[str]]:
     chrom, ids = (table.text(table.names[i]).to_numpy() for i in (0, 3))
     first = 6 if [name.lower() for name in table.names[4:6]] == _QTLTOOLS else 4
     places = pd.DataFrame({"chrom": chrom, "start": start, "end": end}, index=ids)
-    return places, table.names[first:]
+    numeric = set(table.numeric)
+    return places, [name for name in table.names[first:] if name in numeric]
 
 
 def by_sample(table: Table, samples: Sequence[str]) -> pd.DataFrame:

@@ -75,7 +75,8 @@ def write_light_curve(
         header.remove(card, ignore_missing=True)
     # lightkurve picks its reader by the word LightCurve here and by the telescope.
     header.update(CREATOR="jaxstats LightCurve", ORIGIN="jaxstats", JAXSFMT=_FORMAT)
-    table = fits.BinTableHDU(np.rec.fromarrays(list(columns.values()), names=list(columns)))
+    layout = [(name, values.dtype) for name, values in columns.items()]
+    table = fits.BinTableHDU(np.rec.fromarrays(list(columns.values()), layout))
     table.header.update(source.time_cards, EXTNAME="LIGHTCURVE")
     for column in table.columns:
         if "FLUX" in column.name:

@@ -62,7 +62,7 @@ class Table:
     def numbers(self, names: Sequence[str]) -> Floats:
         """Return shape (rows, columns), NaN where missing. A cell of other text is an error."""
         chosen = [self._position[name] for name in names]
-        values, other = (part[chosen].T for part in self._parsed)
+        values, other = self._parsed[0][chosen].T, self._parsed[1][chosen].T
         if (bad := other | np.isinf(values)).any():
             row, column = np.argwhere(bad)[0]
             raise ValueError(

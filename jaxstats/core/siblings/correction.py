@@ -58,7 +58,9 @@ def _on_each_other(
     weights = problem.row_weights(plan)[:, 0]
     if flawed:  # a row with fewer than two values says nothing about how the series move together
         weights *= panel.trusted.sum(1) > 1
-    fit = regress(design, None, panel.trusted, weights, panel.persistence, problem, plan)
+    # A constant series' errors are rounding noise, which must not sway the others' penalty.
+    counted = panel.trusted & (panel.sd > 0)
+    fit = regress(design, None, counted, weights, panel.persistence, problem, plan)
     if not flawed:
         return fit
     residual = when(panel.flawed, lambda old: old * gaps.echo_correction(panel), fit.residual)

@@ -4,9 +4,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxstats.core import linalg
 from jaxstats.core.numerics import divide
-from jaxstats.core.siblings import spectra
+from jaxstats.core.siblings import decompositions, spectra
 from jaxstats.core.siblings.problem import Plan
 
 _SMOOTHER = {-2: 1 / 16, -1: 4 / 16, 0: 6 / 16, 1: 4 / 16, 2: 1 / 16}
@@ -59,5 +58,4 @@ def square_root(gram: jax.Array, total: jax.Array) -> jax.Array:
     They stand in for any number of siblings. `total` bounds the trace before any subtraction.
     """
     rounding = jnp.maximum(4 * jnp.finfo(gram.dtype).eps * total, jnp.finfo(gram.dtype).tiny)
-    root: jax.Array = linalg.cholesky(gram + rounding * jnp.eye(len(gram), dtype=gram.dtype))
-    return root
+    return decompositions.cholesky(gram + rounding * jnp.eye(len(gram), dtype=gram.dtype))

@@ -14,6 +14,7 @@ _LEAST_PENALTY = 1e-10  # as a share of the largest squared singular value
 _CANDIDATES = 12
 _OWN_EVIDENCE = 40  # at most this many of a series' points count, since they may be dependent
 _POOLED_EVIDENCE = 150  # the weight of the other series' errors, in points
+_MOST_REGRET = 0.4  # in log error: the most that one series holds against a candidate for others
 
 
 class Filters(NamedTuple):
@@ -28,18 +29,18 @@ def candidates(squares: jax.Array, plan: Plan, penalty: jax.Array | None, most: 
     """Return the filters to try on each fold's spectrum. "pca" takes `most` at most."""
     dtype = squares.dtype
     top = jnp.maximum(squares[:, 0].mean(), jnp.finfo(dtype).eps)
+    # Far below any real variance, so that collinear siblings get the minimum-norm answer.
+    slight = top * float(jnp.finfo(dtype).eps) ** 1.5
     if plan.method == "pca":
         counts = np.geomspace(1, min(most, squares.shape[1]), _CANDIDATES).round()
         counts = np.unique([0, *counts] if plan.components is None else min(plan.components, most))
-        used = resolved(squares)[:, None] & (np.arange(squares.shape[1]) < counts[:, None])
-        return Filters(
-            jnp.full(len(counts), jnp.nan, dtype), used.astype(dtype), (~used).astype(dtype)
-        )
+        chosen = np.arange(squares.shape[1]) < counts[:, None]
+        odds = (squares * resolved(squares) / slight)[:, None] * chosen
+        return Filters(jnp.full(len(counts), jnp.nan, dtype), odds / (1 + odds), 1 / (1 + odds))
     if plan.method == "ols":
-        # Far below any real variance, so that collinear siblings get the minimum-norm answer.
-        penalties = top[None] * float(jnp.finfo(dtype).eps) ** 1.5
+        penalties = slight[None]
     elif penalty is not None:
-        penalties = jnp.maximum(penalty, top * float(jnp.finfo(dtype).eps) ** 1.5)[None]
+        penalties = jnp.maximum(penalty, slight)[None]
     else:
         bottom = jnp.where(resolved(squares), squares, top).min(1).mean()
         steps = jnp.linspace(0, 1, _CANDIDATES - 1, dtype=dtype)
@@ -62,6 +63,8 @@ def credence(errors: jax.Array, points: jax.Array, pooled: bool) -> jax.Array:
     log_error = jnp.log(errors + least)
     cost = jnp.minimum(points, _OWN_EVIDENCE) * log_error
     if pooled:
+        # Unbounded, two near copies would pull all series towards least squares.
+        regret = _MOST_REGRET * jnp.tanh((log_error - log_error.min(0)) / _MOST_REGRET)
         shares = divide(varies.astype(errors.dtype), varies.sum().astype(errors.dtype))
-        cost += _POOLED_EVIDENCE * (log_error @ shares)[:, None]
+        cost += _POOLED_EVIDENCE * (regret @ shares)[:, None]
     return jax.nn.softmax(-cost / 2, axis=0)

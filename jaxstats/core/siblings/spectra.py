@@ -5,8 +5,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxstats.core import linalg
 from jaxstats.core.numerics import divide
+from jaxstats.core.siblings import decompositions
 
 _POWER_STEPS = 2
 
@@ -33,11 +33,10 @@ def probes(rows: int, count: int, dtype: jnp.dtype) -> jax.Array:
 def of_gram(gram: jax.Array, start: jax.Array | None = None) -> Spectrum:
     """Decompose a Gram matrix: wholly, or by subspace iteration from the rows of `start`."""
     if start is None:
-        squares, vectors = linalg.eigh(gram)
-        return Spectrum(jnp.maximum(squares[::-1], 0), vectors.T[::-1])
+        return Spectrum(*decompositions.eigen(gram))
     basis = start
     for _ in range(_POWER_STEPS):
-        basis = linalg.qr((basis @ gram).T)[0].T
+        basis = decompositions.orthonormal((basis @ gram).T).T
     squares, rotation = of_gram(basis @ gram @ basis.T)
     return Spectrum(squares, rotation @ basis)
 
@@ -54,11 +53,10 @@ def of_rows(rows: jax.Array, rank: int | None = None, precise: bool = False) -> 
     if rank is not None:
         basis = probes(len(rows), rank, rows.dtype)
         for _ in range(_POWER_STEPS):
-            basis = linalg.qr(rows @ (basis @ rows).T)[0].T
+            basis = decompositions.orthonormal(rows @ (basis @ rows).T).T
         return of_rows(basis @ rows)
     if precise or rows.dtype != jnp.float64:
-        _, values, vectors = linalg.svd(rows)
-        return Spectrum(values**2, vectors)
+        return Spectrum(*decompositions.singular(rows))
     if rows.shape[1] <= len(rows):
         return of_gram(rows.T @ rows)
     left = of_gram(rows @ rows.T)

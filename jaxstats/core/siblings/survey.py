@@ -35,11 +35,13 @@ def survey(values: jax.Array, trusted: jax.Array, training: jax.Array) -> Survey
     def average(cells: jax.Array) -> jax.Array:
         return divide(training @ jnp.where(counted, cells, 0), count)
 
+    missing = jnp.isnan(values)
+    values = jnp.where(missing, 0, values)  # or NaN would reach the derivatives
     # One of its values comes off first, so that a constant series becomes exactly zero.
     origin = jnp.where(count > 0, jnp.where(counted, values, -jnp.inf).max(0), 0)
     mean = origin + average(values - origin)
     sd = root(average((values - mean) ** 2))
-    Z = jnp.where(jnp.isnan(values), 0, (values - mean) * divide(1, sd))
+    Z = jnp.where(missing, 0, (values - mean) * divide(1, sd))
 
     rank = None if min(Z.shape) <= _EXACT_UP_TO else FACTORS + 4
     rows = Z * training[:, None]

@@ -117,6 +117,8 @@ def _wide(table: Table, found: roles.Roles, _: TableOptions) -> Layout:
         )
     keys = [_keys(table, names) for names in (found.time, *([n] for n in found.labels)) if names]
     _refuse_summaries(table, keys)
+    if found.time:
+        _refuse_blank(table, keys[0])
     rows = table.data.num_rows
     numbered = pd.RangeIndex(1, rows + 1).astype(str)
     points = next((key for key in keys if key.is_unique), keys[0] if found.time else numbered)
@@ -134,11 +136,12 @@ def _wide(table: Table, found: roles.Roles, _: TableOptions) -> Layout:
 def _rows(table: Table, found: roles.Roles, options: TableOptions) -> Layout:
     key = table.find(options.series) if options.series else next(iter(found.labels), None)
     names = pd.RangeIndex(1, table.data.num_rows + 1) if key is None else _keys(table, [key])
-    _refuse_summaries(table, [names.astype(str)])
     return _in_rows(table, found.numbers, names.astype(str))
 
 
 def _in_rows(table: Table, columns: list[str], series: pd.Index) -> Layout:
+    _refuse_blank(table, series)
+    _refuse_summaries(table, [series])
     if not series.is_unique:
         raise ValueError(
             f"{table.path} repeats {listing(series[series.duplicated()].unique().tolist())} in "
@@ -171,9 +174,7 @@ def _long(table: Table, found: roles.Roles, options: TableOptions) -> Layout:
     keys = _keys(table, time), _keys(table, [series or others[0]])
     _refuse_summaries(table, list(keys))
     for key in keys:
-        if (key == "").any():
-            row = (key == "").argmax() + 1
-            raise ValueError(f"{table.path}: row {row} has no {key.name!r}. Fill it in or drop it.")
+        _refuse_blank(table, key)
     (row_of, points), (column_of, names) = (key.factorize() for key in keys)
     repeated = pd.Index(row_of * len(names) + column_of).duplicated()
     if repeated.any():
@@ -182,6 +183,10 @@ def _long(table: Table, found: roles.Roles, options: TableOptions) -> Layout:
             f"{' and '.join(f'{key.name} {key[repeated][0]!r}' for key in keys)}. "
             "Keep one, or name the right columns with --time and --series."
         )
+    folded = keys[1].str.casefold()
+    if folded.nunique() < len(names) and pd.MultiIndex.from_arrays([row_of, folded]).is_unique:
+        alike = keys[1][folded.duplicated() & ~keys[1].duplicated()][0]
+        raise ValueError(f"{table.path} writes {alike!r} in two letter cases. Spell it one way.")
     size = len(points) * len(names)
     remedy = "Put the series on common times."
     require_memory(f"A table of {len(points):,} times by {len(names):,} series", 32 * size, remedy)
@@ -202,6 +207,7 @@ def _keys(table: Table, names: list[str]) -> pd.Index:
     text = table.text(names[0])
     for name in names[1:]:
         text = text + " " + table.text(name)
+    text = text.str.replace("[ \t\xa0]+", " ", regex=True)
     keys: pd.Index = pd.Index(text, name=" ".join(names))
     return keys
 
@@ -225,6 +231,14 @@ def _require_header(table: Table, options: TableOptions) -> None:
         raise ValueError(
             f"{table.path} starts with numbers ({listing(table.names, 3)}), not with a header. "
             "Add a row of names, or pass --layout if these are the names."
+        )
+
+
+def _refuse_blank(table: Table, key: pd.Index) -> None:
+    if len(blank := np.flatnonzero(key.str.strip() == "")):
+        raise ValueError(
+            f"{table.path}: row {blank[0] + 1} below the header has no {key.name!r}. "
+            "Fill it in, or remove the row if it holds units, totals or notes."
         )
 
 

@@ -23,6 +23,7 @@ _SERIES = _GENE | _words("series name variable star person subject patient parti
 _NOTE = _words("sex group batch treatment arm quality flag chr chrom chromosome start end")
 _FILLER = _words("no nr num number of the")
 _ERROR = _words("err error stderr sigma uncertainty")
+_DRESSED = r"[$€£]?[-(]?\d{1,3}([,. \xa0']\d{3})*([.,]\d+)?(\)|-| ?%| [a-zµ°€/]{1,4})?"
 _EVEN, _RISING = 4, 10  # rows that show a column to be a counter, or a clock
 
 
@@ -52,7 +53,7 @@ def assign(table: Table, options: TableOptions) -> Roles:
             roles.labels.append(name)
         elif _names_time(name, table):
             (roles.labels if options.time else roles.time).append(name)
-        elif name not in numeric or _names_label(name):
+        elif _names_label(name) or not (name in numeric or _dressed(table, name)):
             roles.labels.append(name)
         else:
             roles.numbers.append(name)
@@ -108,6 +109,11 @@ def _names_label(name: str) -> bool:
     unnamed = not name or name.startswith(("Unnamed: ", "__index_level_"))
     coded = bool(parts) and parts[-1] in _ERROR | {"id"}
     return unnamed or coded or _consists_of(name, _ROW | _SERIES | _NOTE, set())
+
+
+def _dressed(table: Table, name: str) -> bool:
+    """Say whether text is numbers with units or separators, which must not pass for labels."""
+    return bool(table.text(name).str.fullmatch(_DRESSED).mean() > 0.5)
 
 
 def _counters(values: np.ndarray) -> np.ndarray:
