@@ -49,7 +49,9 @@ def with_gaussian_kernel(X: jax.Array, training: jax.Array) -> jax.Array:
     squares, vectors = spectra.of_gram(similarity(landmarks))
     real = squares > jnp.finfo(X.dtype).eps ** 0.5 * squares[0]
     scale = real * jnp.sqrt(spread / jnp.where(real, squares, 1))
-    return jnp.hstack([X, similarity(X) @ vectors.T * scale])
+    features = similarity(X) @ vectors.T * scale
+    # Centred, or the folds' differing slopes would shift each stretch by a constant of its own.
+    return jnp.hstack([X, features - divide(training @ features, points)])
 
 
 def square_root(gram: jax.Array, total: jax.Array) -> jax.Array:

@@ -41,9 +41,11 @@ class _Denoiser(MethodTable):
             "squared_error": ((estimate - changes) ** 2).sum(0).mean(),
             "signal_kept": Ratio((estimate * centered).sum(), (centered**2).sum()),
             "level_error": (signal - sample.baseline - changes).mean(),
-            "trend_kept": Ratio(rise, data.signal_trend),
         }
-        return {name.replace("_", " "): available[name] for name in self.statistics}
+        if data.signal_trend:
+            available["trend_kept"] = Ratio(rise, data.signal_trend)
+        wanted = [name for name in self.statistics if name in available]
+        return {name.replace("_", " "): available[name] for name in wanted}
 
 
 class RawMethod(_Denoiser):
