@@ -1,5 +1,6 @@
 """The `jaxstats` command."""
 
+import io
 import os
 import sys
 import warnings
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import typer
 
-from jaxstats.cli import study
+from jaxstats.cli import denoise, study
 
 app = typer.Typer(
     help="SuSiE fine-mapping and half-sibling regression in JAX.",
@@ -17,12 +18,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(study.app, name="study")
+app.command()(denoise.denoise)
 
 
 def main() -> None:
     """Run a command, and report bad input without a traceback."""
     _keep_compiled_programs()
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that it can't show is no reason to stop
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except OSError as error:
