@@ -27,7 +27,13 @@ lint: install
 .peers/bin/Rscript:
 	micromamba create --yes --quiet --prefix ./.peers --channel conda-forge r-susier r-glmnet
 
+# lightkurve holds pandas back, so it gets an environment of its own.
+.peers/lightkurve/installed: | .peers/bin/Rscript
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet lightkurve
+	@touch $@
+
 # ONLY picks suites, as in `make benchmark ONLY=studies`.
-benchmark: install .peers/bin/Rscript
+benchmark: install .peers/bin/Rscript .peers/lightkurve/installed
 	$(BIN)/python -m pip install --quiet --editable ".[peers]"
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(ONLY)
