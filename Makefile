@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 STUDIES := susie-two-variable susie-five-variable halfsib-weights
 
-.PHONY: studies install test lint benchmark
+.PHONY: studies install test lint benchmark gpu
 
 studies: install
 	@for study in $(STUDIES); do $(BIN)/jaxstats study run $$study || exit; echo; done
@@ -17,6 +17,12 @@ install: .venv/installed
 
 test: install
 	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
+
+# On a machine with a GPU: compare its results with the CPU's, and time it.
+gpu: install
+	$(BIN)/python -m pip install --quiet --editable ".[cuda]"
+	$(BIN)/pytest --quiet -m gpu
+	$(BIN)/python -m benchmarks devices
 
 lint: install
 	$(BIN)/ruff check .

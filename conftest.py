@@ -46,4 +46,5 @@ def cli(tmp_path_factory):
         assert "Traceback" not in done.stderr, done.stderr
         return done
 
+    run.environment = environment
     return run

@@ -34,6 +34,7 @@ def _cases(rng: np.random.Generator, population: np.ndarray) -> dict[str, tuple]
         "panel of 500, opposing effects": (opposing, panel),
         "lead flipped, with a neighbour at r > 0.8": (flipped[:, linked], R),
         "30% of alleles unaligned": (Z * rng.choice([-1, 1], (P, 1), p=[0.3, 0.7]), R),
+        "the same, z near 15": (strong * rng.choice([-1, 1], (P, 1), p=[0.3, 0.7]), R),
         "z in another order": (rng.permuted(Z, axis=0), R),
         "r² for r": (Z, R**2),
     }

@@ -1,4 +1,4 @@
-"""The bundled SuSiE studies against a loop in R that draws rows, fits and records the sets."""
+"""The bundled SuSiE studies, stored, against a loop in R that draws rows, fits and keeps sets."""
 
 import sys
 import tempfile
@@ -33,13 +33,17 @@ answer(seconds(replicate(100, one())) / 100)
 
 
 def _each(study: str | Path, replicates: int) -> float:
-    return warm(lambda: jaxstats.run_study(study, replicates=replicates), 3) / replicates
+    def stored() -> None:
+        with tempfile.TemporaryDirectory() as out:
+            jaxstats.run_study(study, replicates=replicates, out=out)
+
+    return warm(stored, 3) / replicates
 
 
 def run() -> Iterator[Row]:
     declared = read_toml(bundled()["susie-five-variable"])["data"]["correlation"]
     (susier,) = in_r(_FIVE, covariance=jaxstats.nearest_pd(declared))
-    each = _each("susie-five-variable", 500_000)
+    each = _each("susie-five-variable", 1_000_000)
     yield Row("five-variable study, a replicate", each, {"susieR": susier / 5000})
 
     command = sys.executable, "-m", "jaxstats", "study", "run", "susie-five-variable"
@@ -53,5 +57,5 @@ def run() -> Iterator[Row]:
             )
 
     (glmnet,) = in_r(_LASSO)
-    each = _each("susie-two-variable", 50_000)
+    each = _each("susie-two-variable", 100_000)
     yield Row("two-variable study, a replicate", each, {"cv.glmnet": glmnet}, "ours fits SuSiE too")

@@ -26,6 +26,10 @@ _HOMES = {
     "api.symmetric": ["LD"],
     "core.status": ["Status"],
     "study.engine": ["run_study"],
+    "study.model": ["Condition", "Method", "Study"],
+    "study.result": ["StudyResult"],
+    "study.revisit": ["replay_study", "report_study"],
+    "study.scores": ["Median", "Ratio"],
 }
 _HOME_OF = {name: module for module, names in _HOMES.items() for name in names}
 __all__ = ["core", *_HOME_OF]

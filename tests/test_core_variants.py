@@ -3,6 +3,7 @@
 import chex
 import jax
 import numpy as np
+import pytest
 from absl.testing import parameterized
 
 from jaxstats import core
@@ -39,12 +40,50 @@ def data(seed):
     return ((X - X.mean(0)) / X.std(0)).astype("float32"), (y - y.mean()).astype("float32")
 
 
+def learn_prior(X, y, number):
+    z, R = (X.T @ y / 10)[None] * np.float32([[1], [2]]), (X.T @ X / 100)[None].repeat(2, 0)
+    return core.learn_prior(z, R, 100 / number, X[:2, :, None], L=2).weights
+
+
+def diagnostics(X, y, number):
+    R, z = X.T @ X / 100, X.T @ y / 10
+    refused = core.susie_rss(z, R, 100, L=2).status
+    return core.kriging_rss(z, R, 100).condmean + core.estimate_s_rss(z, R, 100) + refused
+
+
+def gradients(X, y, number):
+    models = susie_rss, half_sibling, nearest_pd
+    return jax.grad(lambda X: sum((model(X, y, number) ** 2).sum() for model in models))(X)
+
+
+MODELS = susie, susie_ss, susie_rss, half_sibling, nearest_pd, cv_lasso
+EVERYTHING = *MODELS, learn_prior, diagnostics, gradients
+
+
+@pytest.mark.parametrize("model", EVERYTHING)
+def test_the_core_lowers_for_cuda_without_host_calls(model):
+    program = jax.jit(model).trace(*data(1), 1.0).lower(lowering_platforms=("cuda",)).as_text()
+    assert "lapack" not in program
+    assert "callback" not in program
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-2), ("float64", 1e-6)])
+@pytest.mark.parametrize("model", EVERYTHING)
+def test_a_gpu_agrees_with_the_cpu(model, dtype, tolerance):
+    with jax.enable_x64(dtype == "float64"), jax.default_matmul_precision("highest"):
+        given = [values.astype(dtype) for values in data(1)]
+        cpu, gpu = (
+            jax.jit(model)(*jax.device_put(given, jax.devices(device)[0]), 1.0)
+            for device in ("cpu", "gpu")
+        )
+    np.testing.assert_allclose(gpu, cpu, atol=tolerance, rtol=tolerance)
+
+
 class CoreTest(chex.TestCase):
     @chex.all_variants(with_pmap=False)
-    @parameterized.named_parameters(
-        (model.__name__, model)
-        for model in (susie, susie_ss, susie_rss, half_sibling, nearest_pd, cv_lasso)
-    )
+    @parameterized.named_parameters((model.__name__, model) for model in MODELS)
     def test_every_variant_agrees_and_new_numbers_trace_nothing(self, model):
         run, traces = self.variant(model), []
 

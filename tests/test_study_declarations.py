@@ -29,7 +29,7 @@ def edited(tmp_path):
         ("n = 600", 'n = "600"', "data.n: Input should be a valid integer"),
         ("noise_sd = 3", "noise_sd = nan", "data.noise_sd"),
         ("[1.00, 0.92,", "[1.00, 0.29,", "symmetric. Check row 1, column 2"),
-        ("[0, 1, 1, 0, 0]", "[0, 1, 1, 0]", "data.correlation: must be 4 rows"),
+        ("[0, 1, 1, 0, 0]", "[0, 1, 1, 0]", "data.effects: there are 4, for 5 variables"),
         ('model = "susie"', 'model = "SuSiE"', "methods.susie.model: 'SuSiE' is unknown. Did"),
         ('"power"', '"powr"', "methods.susie.statistics[2]: 'powr' is unknown"),
         ("variable = 5", "variable = 6", "methods.susie.joins: variables are numbered from 1 to 5"),

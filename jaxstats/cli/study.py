@@ -1,13 +1,17 @@
 """`jaxstats study`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from jaxstats.study.catalog import bundled, read_toml
+from jaxstats.study.catalog import bundled, read_toml, write_template
 
 app = typer.Typer(help="Run replicate studies.", no_args_is_help=True)
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The --out of a run.")]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Work on the Dask cluster at this address.")
+]
 
 
 @app.command("list")
@@ -20,15 +24,72 @@ def list_studies() -> None:
 
 
 @app.command()
+def new(file: Annotated[Path, typer.Argument(metavar="[FILE]")] = Path("study.toml")) -> None:
+    """Write a commented declaration to start from."""
+    print(f"Wrote {(path := write_template(file))}. Run it with: jaxstats study run {path}")
+
+
+@app.command()
 def run(
     study: Annotated[
         str, typer.Argument(metavar="NAME_OR_FILE", help="A bundled study or a TOML file.")
     ],
     replicates: Annotated[int | None, typer.Option(help="Default: the study's own.")] = None,
     seed: Annotated[int | None, typer.Option(help="Default: the study's own.")] = None,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write the results here.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep the results here, or resume.")
+    ] = None,
+    device: Annotated[
+        Literal["cpu", "gpu"] | None, typer.Option(help="Default: all GPUs, if there are any.")
+    ] = None,
+    precision: Literal["float64", "float32"] = "float64",
+    scheduler: Scheduler = None,
+    chunk_size: Annotated[
+        int | None, typer.Option(help="The most replicates in a chunk. Default: by memory.")
+    ] = None,
 ) -> None:
     """Run a study and print its tables."""
     from jaxstats.study.engine import run_study
 
-    print(run_study(study, replicates=replicates, seed=seed, out=out))
+    result = run_study(
+        study,
+        replicates=replicates,
+        seed=seed,
+        out=out,
+        device=device,
+        precision=precision,
+        scheduler=scheduler,
+        chunk_size=chunk_size,
+    )
+    print(result)
+
+
+@app.command()
+def report(
+    folder: Folder,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="METHOD", help="Compare the other methods with this one.")
+    ] = None,
+) -> None:
+    """Summarise a stored study again, without refitting."""
+    from jaxstats.study.revisit import report_study
+
+    print(report_study(folder, baseline=baseline))
+
+
+@app.command()
+def replay(
+    folder: Folder,
+    index: Annotated[int, typer.Argument(help="The replicate, from 0.")],
+    condition: Annotated[int, typer.Option(help="Its condition, from 1.")] = 1,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save every array in this .npz file.")
+    ] = None,
+) -> None:
+    """Show one replicate's data and fits."""
+    from jaxstats.study.revisit import replay_study, save_replicate
+
+    replicate = replay_study(folder, index, condition=condition)
+    if out is not None:
+        save_replicate(replicate, out)
+    print(replicate)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from jaxstats.runner.extras import require_extra
 from jaxstats.runner.files import atomic_path
 
 _FORMAT = 1
@@ -88,8 +89,4 @@ def write_light_curve(
 
 
 def _fits() -> Any:
-    try:
-        from astropy.io import fits
-    except ImportError:
-        raise ValueError('Pixel files need astropy: pip install "jaxstats[astro]".') from None
-    return fits
+    return require_extra("astro", "astropy.io.fits")

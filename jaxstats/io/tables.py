@@ -117,8 +117,11 @@ def table_suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def read_table(path: Path) -> Table:
-    """Read Parquet, or UTF-8 text with a header and any usual separator."""
+def read_table(path: Path, header_optional: bool = False) -> Table:
+    """Read Parquet, or UTF-8 text with a header and any usual separator.
+
+    If the header is optional, a first row of numbers is data, unless it counts the columns.
+    """
     raw = path.read_bytes()
     try:
         if table_suffix(path) in _PARQUET:
@@ -126,6 +129,7 @@ def read_table(path: Path) -> Table:
         else:
             raw = gzip.decompress(raw) if path.suffix.lower() == ".gz" else raw
             data, separator = delimited.parse(raw.decode("utf-8-sig"))
+            data = _with_first_row(data) if header_optional else data
             decimal = cells.decimal_mark(_joined(data.columns, pa.string()))
             table = Table(path, data, separator, decimal)
     except UnicodeDecodeError:
@@ -142,6 +146,22 @@ def read_table(path: Path) -> Table:
             f"{path} has {times} columns named {name!r}. Put a header of different names first."
         )
     return table
+
+
+def _with_first_row(data: pa.Table) -> pa.Table:
+    first = pa.array([name.replace(",", ".") for name in data.column_names])
+    values, other = cells.numbers(first, ".")
+    counted = values[~np.isnan(values)]
+    # A row of genotypes can start 0, 1, 2, but then the rest of the table is not square.
+    clear = len(counted) > 3 or 1 < len(counted) == data.num_rows
+    counts = clear and counted[0] in (0, 1) and (np.diff(counted) == 1).all()
+    if counts or not data.column_names[0] or other[1:].any():
+        return data
+    columns = [
+        _joined([pa.chunked_array([[n]]), c], pa.string())
+        for n, c in zip(data.column_names, data.columns, strict=True)
+    ]
+    return pa.table(columns, names=[str(place + 1) for place in range(len(columns))])
 
 
 def check_table_name(path: Path) -> None:

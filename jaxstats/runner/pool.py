@@ -19,15 +19,22 @@ def core_count() -> int:
 
 def map_in_order(work: Callable[[A], B], items: Iterable[A], workers: int) -> Iterator[B]:
     """Yield `work(item)` for each item, computed on `workers` threads."""
-    pending: collections.deque[Future[B]] = collections.deque()
     with ThreadPoolExecutor(workers) as executor:
-        try:
-            for item in items:
-                pending.append(executor.submit(work, item))
-                if len(pending) > 4 * workers:
-                    yield pending.popleft().result()
-            while pending:
+        yield from in_order(lambda item: executor.submit(work, item), items, lambda: workers)
+
+
+def in_order(
+    submit: Callable[[A], Future[B]], items: Iterable[A], workers: Callable[[], int]
+) -> Iterator[B]:
+    """Yield the results of futures in order, with a few submitted ahead for each worker."""
+    pending: collections.deque[Future[B]] = collections.deque()
+    try:
+        for item in items:
+            pending.append(submit(item))
+            while pending and (len(pending) > 4 * workers() or pending[0].done()):
                 yield pending.popleft().result()
-        finally:
-            for future in pending:
-                future.cancel()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        for future in pending:
+            future.cancel()

@@ -6,6 +6,8 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
+from jaxstats.runner.files import write_text
+
 _PACKAGE = Path(__file__).parents[1]
 
 
@@ -27,6 +29,15 @@ def locate(study: str | os.PathLike[str]) -> Path:
     close = difflib.get_close_matches(str(study), studies, 1)
     remedy = f"Did you mean {close[0]}?" if close else f"Bundled: {', '.join(studies)}."
     raise ValueError(f"{study} is neither a file nor a bundled study. {remedy}")
+
+
+def write_template(path: Path) -> Path:
+    """Write a commented declaration, with .toml added to a bare name, and return its path."""
+    path = path if path.suffix else path.with_suffix(".toml")
+    if path.exists():
+        raise ValueError(f"{path} exists. Choose another name, or delete it.")
+    write_text(path, Path(__file__).with_name("template.toml").read_text(encoding="utf-8"))
+    return path
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -1,10 +1,17 @@
 """What the engine runs: pure JAX functions that simulate, fit and score one replicate."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+import json
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
+
+
+def describe(label: Mapping[str, Any], equals: str = " = ") -> str:
+    """Write a condition's label, or a point of a grid, with its values as TOML has them."""
+    written = {k: v if isinstance(v, str) else json.dumps(v) for k, v in label.items()}
+    return ", ".join(v if k == "condition" else f"{k}{equals}{v}" for k, v in written.items())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,7 +28,8 @@ class Published:
 class Method:
     """`fit(data)` gives a result, and `score(data, result)` a dictionary of scores.
 
-    A result's `status`, if it has one, is a `jaxstats.core.Status` and is counted.
+    A score is an array to average, a `Ratio` or a `Median`. A result's `status`, if it has
+    one, is a `jaxstats.Status` and is counted.
     """
 
     fit: Callable[[Any], Any]
@@ -31,13 +39,22 @@ class Method:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Condition:
-    """One way to draw data, and the methods that all see each draw."""
+    """`simulate(key)` draws one data set, which all the methods see."""
 
     simulate: Callable[[jax.Array], Any]
     methods: Mapping[str, Method]
-    identity: str  # the content of the data's declaration, from which its random stream follows
     label: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    identity: str | None = None  # names the random stream; by default the label does
     facts: Mapping[str, float] = dataclasses.field(default_factory=dict)  # to report, by name
+    correlation: Any = None  # or covariance: a matrix for the report to draw
+
+    def __post_init__(self) -> None:
+        if not self.methods or not all(isinstance(m, Method) for m in self.methods.values()):
+            raise TypeError("methods must map at least one name to a jaxstats.Method.")
+        plain = {
+            key: getattr(value, "tolist", lambda v=value: v)() for key, value in self.label.items()
+        }
+        object.__setattr__(self, "label", json.loads(json.dumps(plain, default=str)))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -45,8 +62,18 @@ class Study:
     """Conditions to run, with the default number of replicates and seed."""
 
     name: str
-    title: str
-    conditions: tuple[Condition, ...]
-    replicates: int
-    seed: int
-    declaration: Mapping[str, Any]
+    conditions: Sequence[Condition]
+    title: str = ""
+    replicates: int = 10_000
+    seed: int = 1
+    baseline: str | None = None  # the method that the others are compared with, pair by pair
+    declaration: Mapping[str, Any] | None = None  # where it was read from TOML
+    inputs: Mapping[str, str] = dataclasses.field(default_factory=dict)  # each file's SHA-256
+    folder: str | None = None  # which their names are relative to
+
+    def __post_init__(self) -> None:
+        labels = {json.dumps(each.label, sort_keys=True) for each in self.conditions}
+        if not labels or len(labels) < len(self.conditions):
+            raise ValueError(
+                "A study needs at least one condition, and a different label for each."
+            )

@@ -1,20 +1,15 @@
-"""A finished study: its summary, as tables and as files."""
+"""A finished study, as tables."""
 
-import csv
 import dataclasses
-import io
-import json
-import tempfile
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxstats.runner.files import write_text
+from jaxstats.plots.page import as_text
+from jaxstats.runner.store import Store
 from jaxstats.study.summary import Row
+from jaxstats.study.tables import opening, tables
 
 if TYPE_CHECKING:
     import pandas as pd
-
-SUMMARY_FORMAT = 1
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -22,6 +17,7 @@ class StudyResult:
     """The results of a study. Printing it shows its tables."""
 
     summary: dict[str, Any]  # what summary.json holds
+    _store: Store | None = None
 
     @property
     def statistics(self) -> "pd.DataFrame":
@@ -29,27 +25,31 @@ class StudyResult:
         return self._frame("statistics")
 
     @property
+    def differences(self) -> "pd.DataFrame":
+        """Each statistic less the baseline method's, with the standard error of the pair."""
+        return self._frame("differences")
+
+    @property
     def credible_sets(self) -> "pd.DataFrame":
         """A row for each combination of credible sets, with how often it occurred."""
         return self._frame("credible_sets")
 
-    def write(self, folder: Path) -> None:
-        """Write summary.json and, if the study counts credible sets, credible_sets.csv."""
-        if rows := self._rows("credible_sets"):
-            table = io.StringIO()
-            writer = csv.DictWriter(table, rows[0], lineterminator="\n")
-            writer.writeheader()
-            writer.writerows(rows)
-            write_text(folder / "credible_sets.csv", table.getvalue())
-        stored = {"format": SUMMARY_FORMAT, **self.summary}
-        write_text(folder / "summary.json", json.dumps(stored, indent=1, allow_nan=False) + "\n")
+    def replicates(self, condition: int = 1) -> "pd.DataFrame":
+        """Load a row for each stored replicate of a condition, counted from 1."""
+        import pyarrow as pa
 
-    def __repr__(self) -> str:
-        from jaxstats.study.tables import render
+        from jaxstats.study.archive import group_name
 
-        return render(self.summary)
+        if self._store is None:
+            raise ValueError("The replicates were not kept. Pass out= to run_study.")
+        if not (paths := self._store.paths(group_name(condition - 1))):
+            raise ValueError(f"condition must be from 1 to {len(self.summary['conditions'])}.")
+        table = pa.concat_tables(self._store.read(path) for path in paths.values())
+        frame: pd.DataFrame = table.to_pandas().set_index("replicate")
+        return frame
 
-    def _rows(self, table: str) -> list[Row]:
+    def rows(self, table: str) -> list[Row]:
+        """Return the rows of one of the tables above."""
         return [
             {**condition["label"], "method": method["method"], **row}
             for condition in self.summary["conditions"]
@@ -57,26 +57,10 @@ class StudyResult:
             for row in method.get(table, [])
         ]
 
+    def __repr__(self) -> str:
+        return as_text([self.summary["study"], *opening(self.summary), *tables(self.summary)])
+
     def _frame(self, table: str) -> "pd.DataFrame":
         import pandas as pd
 
-        return pd.DataFrame(self._rows(table))
-
-
-def claim_folder(folder: Path, header: dict[str, Any]) -> None:
-    """Before any work, make sure that the results can be written and would replace no others."""
-    folder.mkdir(parents=True, exist_ok=True)
-    tempfile.TemporaryFile(dir=folder).close()
-    if not (folder / "summary.json").exists():
-        return
-    try:
-        stored = json.loads((folder / "summary.json").read_bytes())
-        same = all(stored[key] == header[key] for key in ("declaration", "seed"))
-        same = same and stored["replicates"] <= header["replicates"]
-    except (ValueError, KeyError, TypeError):
-        same = False
-    if not same:
-        raise ValueError(
-            f"{folder} holds results for another study, another seed or more replicates. "
-            "Choose another folder, or delete that one."
-        )
+        return pd.DataFrame(self.rows(table))

@@ -4,7 +4,7 @@ import abc
 import contextlib
 import difflib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import jax
 import pydantic
@@ -56,6 +56,14 @@ class MethodTable(Declared, abc.ABC):
         )
 
 
+class Simulator(NamedTuple):
+    """A function from a key to one sample, and what to report about the data."""
+
+    simulate: Callable[[jax.Array], Any]
+    facts: Mapping[str, float] = {}
+    correlation: Any = None  # or any covariance matrix
+
+
 class DataTable(Declared, abc.ABC):
     """`[data]`. Subclasses add their own keys and name the methods that suit them."""
 
@@ -63,8 +71,8 @@ class DataTable(Declared, abc.ABC):
     kind: str
 
     @abc.abstractmethod
-    def build(self) -> tuple[Callable[[jax.Array], Any], dict[str, float]]:
-        """Return a function from a key to one sample, and any facts to report."""
+    def build(self) -> Simulator:
+        """Check what the keys say together, and return the simulator."""
 
 
 D = TypeVar("D", bound=Declared)

@@ -5,8 +5,9 @@ the number of replicates.
 """
 
 import collections
+import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import jax
 import jax.numpy as jnp
@@ -26,31 +27,82 @@ class Estimate(NamedTuple):
 
 
 class Ratio(NamedTuple):
-    """Σ numerator / Σ denominator over replicates. With denominator 1, a mean or a rate.
+    """Σ numerator / Σ denominator over replicates.
 
-    A vector gives one statistic for each entry; `{}` in its name becomes 1, 2, ….
+    A vector gives a statistic for each entry. In its name, `{}` becomes 1, 2, …, and
+    `{a|b}` becomes a and b.
     """
 
     numerator: Any
-    denominator: Any = 1
+    denominator: Any
 
     def tally(self) -> Array:
         """Return, for each entry, the sums of products of (1, numerator, denominator)."""
-        top, bottom = (np.reshape(part, (len(part), -1)).T for part in self)
-        terms = np.stack(np.broadcast_arrays(1.0, top, bottom), axis=1, dtype=np.float64)
-        return np.einsum("kab,kcb->kac", terms, terms)  # type: ignore[no-any-return]
+        return _products(self)
 
     @staticmethod
     def estimates(name: str, tally: Array) -> Iterator[Estimate]:
-        """Replicates are the independent units, so the error is the delta method's over them."""
-        for entry, sums in enumerate(tally, 1):
-            count, top, bottom = sums[0]
-            ratio = top / bottom if bottom else np.nan
-            contrast = np.array([0, 1, -ratio])
-            squares = np.maximum(contrast @ sums @ contrast, 0)
-            defined = count > 1 and bottom
-            se = np.sqrt(squares * count / (count - 1)) / abs(bottom) if defined else np.nan
-            yield Estimate(name.replace("{}", str(entry)), float(ratio), float(se))
+        """Return each entry's ratio."""
+        return _contrasts(name, tally, [1])
+
+
+class Mean(NamedTuple):
+    """A mean or a rate over replicates: what a plain array among the scores stands for."""
+
+    value: Any
+
+    def tally(self) -> Array:
+        """Tally as a ratio over 1."""
+        return _products(self)
+
+    @staticmethod
+    def estimates(name: str, tally: Array) -> Iterator[Estimate]:
+        """Return each entry's mean."""
+        return _contrasts(name, tally, [1])
+
+
+class Difference(NamedTuple):
+    """One method's statistic less another's, on the same replicates."""
+
+    first: Ratio | Mean
+    second: Ratio | Mean
+
+    def tally(self) -> Array:
+        """Return the sums of products of both methods' numerators and denominators."""
+        return _products(*self)
+
+    @staticmethod
+    def estimates(name: str, tally: Array) -> Iterator[Estimate]:
+        """Return each entry's difference."""
+        return _contrasts(name, tally, [1, -1])
+
+
+def _products(*scores: Ratio | Mean) -> Array:
+    parts = [part for score in scores for part in (*score, [1])[:2]]
+    columns = (np.reshape(part, (len(part), -1)).T for part in parts)
+    terms = np.stack(np.broadcast_arrays(1.0, *columns), axis=1, dtype=np.float64)
+    return np.asarray(np.einsum("kab,kcb->kac", terms, terms))
+
+
+def _contrasts(name: str, tally: Array, signs: list[int]) -> Iterator[Estimate]:
+    """Replicates are the independent units, so the error is the delta method's over them."""
+    for label, sums in zip(entry_names(name, len(tally)), tally, strict=True):
+        count, tops, bottoms = sums[0, 0], sums[0, 1::2], sums[0, 2::2]
+        with np.errstate(all="ignore"):
+            ratios = np.where(bottoms == 0, np.nan, tops / bottoms)
+            slopes = np.r_[0, np.ravel([signs / bottoms, -ratios * signs / bottoms], "F")]
+            se = np.sqrt(np.maximum(slopes @ sums @ slopes, 0) * count / (count - 1))
+        yield Estimate(label, float(ratios @ signs), float(se if count > 1 else np.nan))
+
+
+def entry_names(name: str, count: int) -> list[str]:
+    """Name each entry of a score."""
+    if not (slot := re.search(r"\{([^{}]*\|[^{}]*)?\}", name)):
+        return [name] if count == 1 else entry_names(name + " {}", count)
+    labels = slot[1].split("|") if slot[1] else range(1, count + 1)
+    if len(labels) != count:
+        raise ValueError(f"The score {name!r} names {len(labels)} entries, but it has {count}.")
+    return [f"{name[: slot.start()]}{label}{name[slot.end() :]}" for label in labels]
 
 
 class Median(NamedTuple):
@@ -68,13 +120,13 @@ class Median(NamedTuple):
     @staticmethod
     def estimates(name: str, tally: Array) -> Iterator[Estimate]:
         """The median's rank has standard deviation √count / 2, which gives its error."""
-        for entry, histogram in enumerate(tally, 1):
+        for label, histogram in zip(entry_names(name, len(tally)), tally, strict=True):
             count = histogram.sum()
             ranks = count / 2 + np.array([-1, 0, 1]) * np.sqrt(count) / 2
             found = np.searchsorted(histogram.cumsum(), np.clip(ranks, 0.5, count))
             low, middle, high = (found + 0.5) / _BINS if count else np.full(3, np.nan)
             se = (high - low) / 2 if count > 1 else np.nan
-            yield Estimate(name.replace("{}", str(entry)), float(middle), float(se))
+            yield Estimate(label, float(middle), float(se))
 
 
 Outcome = tuple[tuple[int, ...], ...]  # sorted credible sets, of variables numbered from 1
@@ -106,12 +158,26 @@ class SetOutcome(NamedTuple):
         return tally
 
 
-Score = Ratio | Median | SetOutcome
+class Example(NamedTuple):
+    """A series before and after denoising. Only the first replicate's is kept, for the report."""
+
+    measured: Any
+    truth: Any
+    estimate: Any
+
+    def tally(self) -> list[dict[str, list[float]]]:
+        """Return the examples there are."""
+        rounded = (np.nan_to_num(part).astype(np.float32).tolist() for part in self)
+        return [dict(zip(self._fields, parts, strict=True)) for parts in zip(*rounded, strict=True)]
+
+
+Score = Mean | Ratio | Median | SetOutcome | Example
+KINDS: dict[str, Any] = {kind.__name__: kind for kind in get_args(Score)}
 
 
 def as_score(value: Any) -> Score:
     """Read a plain array as a mean, and make every part of a score an array."""
-    score = value if isinstance(value, Score) else Ratio(value)
+    score = value if isinstance(value, Score) else Mean(value)
     converted: Score = jax.tree.map(jnp.asarray, score)
     return converted
 

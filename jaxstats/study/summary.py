@@ -2,25 +2,45 @@
 
 import collections
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from jaxstats.core import Status
 from jaxstats.study.model import Published
-from jaxstats.study.program import Record
-from jaxstats.study.scores import SetOutcome, read_outcome, write_outcome
+from jaxstats.study.records import Records
+from jaxstats.study.schema import suggest
+from jaxstats.study.scores import (
+    KINDS,
+    Difference,
+    Estimate,
+    Mean,
+    Ratio,
+    read_outcome,
+    write_outcome,
+)
 
 Row = dict[str, Any]
-Tallies = dict[tuple[str, str | None], Any]  # by method and score; None holds the statuses
+Tallies = dict[tuple[str, str, str], Any]  # by method, kind of score and its name
 
 
-def tally(records: dict[str, Record]) -> Tallies:
+def tally(records: Records, baseline: str | None) -> Tallies:
     """Reduce a batch of replicates."""
+    if baseline is not None and baseline not in records:
+        raise ValueError(
+            f"baseline: no method is called {baseline!r}. {suggest(baseline, records)}"
+        )
     tallies: Tallies = {}
     for method, record in records.items():
-        tallies[method, None] = np.bincount(record.status, minlength=len(Status))
-        tallies.update({(method, name): score.tally() for name, score in record.scores.items()})
+        tallies[method, "Status", ""] = np.bincount(record.status, minlength=len(Status))
+        paired = records[baseline].scores if baseline and baseline != method else {}
+        for name, score in record.scores.items():
+            tallies[method, type(score).__name__, name] = score.tally()
+            if isinstance(score, Mean | Ratio) and isinstance(
+                other := paired.get(name), Mean | Ratio
+            ):
+                tallies[method, "Difference", name] = Difference(score, other).tally()
     return tallies
 
 
@@ -33,9 +53,23 @@ def merge(total: Tallies, more: Tallies) -> None:
             total[key] = value
 
 
-def summarise(method: str, scores: dict[str, Any], tallies: Tallies, published: Published) -> Row:
-    """Return one method's counts, statistics and outcomes. `scores` gives their order and kinds."""
-    statuses = tallies[method, None].tolist()
+def summarise(outline: Row, replicates: int, tallies: list[Tallies]) -> Row:
+    """Return what summary.json holds."""
+    conditions = map(summarise_condition, outline["conditions"], tallies)
+    return outline | {"replicates": replicates, "conditions": list(conditions)}
+
+
+def summarise_condition(outline: Row, tallies: Tallies) -> Row:
+    """Return one condition's label, facts and methods."""
+    methods = [
+        _summarise_method(name, tallies, Published(**published))
+        for name, published in outline["published"].items()
+    ]
+    return {"label": outline["label"], "facts": outline["facts"], "methods": methods}
+
+
+def _summarise_method(method: str, tallies: Tallies, published: Published) -> Row:
+    statuses = tallies[method, "Status", ""].tolist()
     failures = {code.name: statuses[code] for code in list(Status)[2:] if statuses[code]}
     summary: Row = {
         "method": method,
@@ -46,30 +80,45 @@ def summarise(method: str, scores: dict[str, Any], tallies: Tallies, published: 
     }
     if published.source:
         summary["published"] = {"source": published.source, "replicates": published.replicates}
-    for name, score in scores.items():
-        if isinstance(score, SetOutcome):
-            summary["credible_sets"] = _outcome_rows(tallies[method, name], published)
+    for (owner, kind, name), sums in tallies.items():
+        if owner != method or kind == "Status":
             continue
-        for label, estimate, se in score.estimates(name, tallies[method, name]):
-            count = published.counts.get(label)
-            rate = published.values.get(label) if count is None else count / published.replicates
-            summary["statistics"].append(
-                {
-                    "statistic": label,
-                    "estimate": estimate if math.isfinite(estimate) else None,
-                    "se": se if math.isfinite(se) else None,
-                    "published": rate,
-                    "published_count": count,
-                }
-            )
+        if kind == "SetOutcome":
+            summary["credible_sets"] = _outcome_rows(sums, published)
+        elif kind == "Example":
+            summary["example"] = sums[0] if sums else None
+        elif kind == "Difference":
+            summary.setdefault("differences", []).extend(_rows(Difference.estimates(name, sums)))
+        else:
+            summary["statistics"] += _rows(KINDS[kind].estimates(name, sums))
+    _add_published(summary, published)
+    return summary
+
+
+def _rows(estimates: Iterable[Estimate]) -> list[Row]:
+    def stored(value: float) -> float | None:
+        """Ten digits, so that the order in which chunks were added leaves no trace."""
+        return float(f"{value:.10g}") if math.isfinite(value) else None
+
+    return [{"statistic": n, "estimate": stored(x), "se": stored(se)} for n, x, se in estimates]
+
+
+def _add_published(summary: Row, published: Published) -> None:
+    for row in summary["statistics"]:
+        count = published.counts.get(row["statistic"])
+        rate = (
+            published.values.get(row["statistic"])
+            if count is None
+            else count / published.replicates
+        )
+        row |= {"published": rate, "published_count": count}
     known = [row["statistic"] for row in summary["statistics"]]
     for key in [*published.counts, *published.values]:
         if key not in known and not (key.startswith("(") and "credible_sets" in summary):
             raise ValueError(
-                f"methods.{method}.published: no declared statistic is called {key!r}. "
+                f"methods.{summary['method']}.published: no declared statistic is called {key!r}. "
                 f"They are: {'; '.join(known)}."
             )
-    return summary
 
 
 def _outcome_rows(counts: collections.Counter[Any], published: Published) -> list[Row]:

@@ -1,86 +1,110 @@
-"""A study's summary as text tables."""
+"""A study's summary as tables, for the terminal and the report."""
 
-import io
+import collections
 import math
-from typing import Any
-
-from rich import box
-from rich.console import Console
-from rich.table import Table
+from collections.abc import Iterator
 
 from jaxstats.api.failures import REASONS
 from jaxstats.core import Status
+from jaxstats.plots.page import Block, Heading, Table
+from jaxstats.study.model import describe
 from jaxstats.study.summary import Row
 
 _COMMONEST = 10  # outcomes to print besides the published ones
+_AT = " at "  # in a statistic's name, it marks a point of a curve
 
 
-def render(summary: dict[str, Any]) -> str:
-    """Return all the tables of a study."""
-    text = io.StringIO()
-    console = Console(file=text, width=110, markup=False, highlight=False, force_jupyter=False)
-    console.print(f"{summary['study']}: {summary['title']}")
-    console.print(f"{summary['replicates']:,} replicates, seed {summary['seed']}")
+def opening(summary: Row) -> list[Block]:
+    """Say what was run."""
+    title = [summary["title"]] if summary["title"] else []
+    return [*title, f"{summary['replicates']:,} replicates, seed {summary['seed']}"]
+
+
+def tables(summary: Row) -> Iterator[Block]:
+    """Yield the tables of every condition."""
     for condition in summary["conditions"]:
+        methods = condition["methods"]
         if condition["label"]:
-            console.print("\n" + ", ".join(f"{k} = {v}" for k, v in condition["label"].items()))
+            yield Heading(describe(condition["label"]))
         for name, value in condition["facts"].items():
-            console.print(f"{name.replace('_', ' ')}: {value:.3g}")
-        for method in condition["methods"]:
-            if "credible_sets" in method:
-                console.print(_outcomes(method))
-        console.print(_statistics(condition["methods"], summary["replicates"]))
-        for method in condition["methods"]:
+            yield f"{name.replace('_', ' ')}: {value:.3g}"
+        yield from (_outcomes(method) for method in methods if "credible_sets" in method)
+        yield _statistics(methods, summary["replicates"], summary["baseline"])
+        for method in methods:
+            yield from _curve_tables(method)
             for code, count in method["failures"].items():
-                console.print(
-                    f"{method['method']} failed {count:,} times: {REASONS[Status[code]]}."
-                )
+                yield f"{method['method']} failed {count:,} times: {REASONS[Status[code]]}."
     methods = [method for each in summary["conditions"] for method in each["methods"]]
     for source in dict.fromkeys(m["published"]["source"] for m in methods if "published" in m):
-        console.print(f"Published: {source}")
-    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+        yield f"Published: {source}"
 
 
-def _table(text_columns: list[str], number_columns: list[str], caption: str = "") -> Table:
-    table = Table(*text_columns, box=box.SIMPLE_HEAD, caption=caption, caption_justify="left")
-    for name in number_columns:
-        table.add_column(name, justify="right")
-    return table
+def curves(method: Row) -> dict[str, dict[str, Row]]:
+    """Return the rows of statistics like "power at PIP ≥ 0.5", by what and then by where."""
+    found: dict[str, dict[str, Row]] = collections.defaultdict(dict)
+    for row in method["statistics"]:
+        what, _, where = row["statistic"].partition(_AT)
+        if where and row.get("published") is None:
+            found[what][where] = row
+    return {what: points for what, points in found.items() if len(points) > 1}
+
+
+def plain_statistics(method: Row) -> list[Row]:
+    """Return the rows that are no part of a curve."""
+    points = {row["statistic"] for curve in curves(method).values() for row in curve.values()}
+    return [row for row in method["statistics"] if row["statistic"] not in points]
 
 
 def _outcomes(method: Row) -> Table:
-    rows = method["credible_sets"]
-    compared = rows[0]["published_count"] is not None
-    table = _table(
-        [f"{method['method']}: credible sets"],
-        ["count", "rate", "MC se", *["published"] * compared],
-        "  * holds no true effect" if any(row["false_sets"] for row in rows) else "",
-    )
-    rare = [row for row in rows[_COMMONEST:] if not row["published_count"]]
-    for row in rows[:_COMMONEST] + [row for row in rows[_COMMONEST:] if row["published_count"]]:
+    outcomes, rows = method["credible_sets"], []
+    compared = outcomes[0]["published_count"] is not None
+    rare = [row for row in outcomes[_COMMONEST:] if not row["published_count"]]
+    for row in outcomes[:_COMMONEST] + [r for r in outcomes[_COMMONEST:] if r["published_count"]]:
         false = row["false_sets"].split()
         sets = " ".join(members + "*" * (members in false) for members in row["sets"].split())
         theirs = [_published(row, method)] * compared
-        table.add_row(sets, f"{row['count']:,}", f"{row['rate']:.4f}", f"{row['se']:.4f}", *theirs)
+        rows.append([sets, f"{row['count']:,}", f"{row['rate']:.4f}", f"{row['se']:.4f}", *theirs])
     if rare:
-        table.add_row(f"{len(rare)} others", f"{sum(row['count'] for row in rare):,}")
-    return table
+        rows.append([f"{len(rare)} others", f"{sum(row['count'] for row in rare):,}"])
+    header = [f"{method['method']}: credible sets", "count", "rate", "MC se"]
+    caption = "* holds no true effect" if any(row["false_sets"] for row in outcomes) else ""
+    return Table(header + ["published"] * compared, rows, 1, caption)
 
 
-def _statistics(methods: list[Row], replicates: int) -> Table:
+def _statistics(methods: list[Row], replicates: int, baseline: str | None) -> Table:
     compared = any("published" in method for method in methods)
-    table = _table(["method", "statistic"], ["estimate", "MC se", *["published"] * compared])
+    paired = any("differences" in method for method in methods)
+    rows = []
     for method in methods:
         name = method["method"]
         if method["failed"] == replicates:
-            table.add_row(name, "no answer: see below", f"{replicates:,} failed")
+            rows.append([name, "no answer: see below", f"{replicates:,} failed"])
             continue
-        for row in method["statistics"]:
+        differences = {row["statistic"]: _rounded(row) for row in method.get("differences", [])}
+        for row in plain_statistics(method):
+            difference = differences.get(row["statistic"], ["", ""]) * paired
             theirs = [_published(row, method)] * compared
-            table.add_row(name, row["statistic"], *_rounded(row["estimate"], row["se"]), *theirs)
+            rows.append([name, row["statistic"], *_rounded(row), *difference, *theirs])
             name = ""
-        table.add_row(name, "unconverged / failed", f"{method['unconverged']} / {method['failed']}")
-    return table
+        rows.append([name, "unconverged / failed", f"{method['unconverged']} / {method['failed']}"])
+    header = ["method", "statistic", "estimate", "MC se", *["difference", "MC se"] * paired]
+    caption = f"Differences are from {baseline}, on the same replicates." * paired
+    return Table(header + ["published"] * compared, rows, 2, caption)
+
+
+def _curve_tables(method: Row) -> Iterator[Table]:
+    """Yield a table for the curves that share their points."""
+    together = collections.defaultdict(list)
+    found = curves(method)
+    for what, points in found.items():
+        together[tuple(points)].append(what)
+    for places, names in together.items():
+        header = [method["method"], *(cell for what in names for cell in (what, "MC se"))]
+        rows = [
+            [where, *(cell for what in names for cell in _rounded(found[what][where]))]
+            for where in places
+        ]
+        yield Table(header, rows)
 
 
 def _published(row: Row, method: Row) -> str:
@@ -89,7 +113,7 @@ def _published(row: Row, method: Row) -> str:
     return "" if row.get("published") is None else f"{row['published']:g}"
 
 
-def _rounded(estimate: float | None, se: float | None) -> list[str]:
+def _rounded(row: Row) -> list[str]:
     """Show two digits of the standard error, and the estimate to the same place."""
-    places = min(max(1 - math.floor(math.log10(se)), 0), 6) if se else 4
-    return ["–" if value is None else f"{value:,.{places}f}" for value in (estimate, se)]
+    places = min(max(1 - math.floor(math.log10(row["se"])), 0), 6) if row["se"] else 4
+    return ["–" if row[key] is None else f"{row[key]:,.{places}f}" for key in ("estimate", "se")]

@@ -14,6 +14,7 @@ from jaxstats.core.numerics import kernel
 _FLIP_GAIN = 11  # from negating the lead's z
 _NOISE_GAIN = 7  # from letting the share of unexplained noise exceed _TOLERATED
 _UNRELATED_GAIN = 10  # from ignoring R altogether
+_WEAK, _WEAK_LEAD_GAIN = 3, 3  # the |z| below which a lead is weak, and what each one adds to that
 _ROOT_GAIN = 8  # from taking the square root of each correlation
 _TOLERATED = 0.3
 _PANEL = 500  # the smallest reference panel that is allowed for
@@ -37,7 +38,8 @@ def judge_windows(windows: Windows) -> Verdict:
     def judge(i: jax.Array, verdict: Verdict) -> Verdict:
         R, z = windows.R[i], windows.z[i]
         # A panel's error in R, times the signal, adds to the noise in z.
-        z /= jnp.sqrt(1 + (z**2 * (jnp.arange(width) < windows.filled)).sum() / _PANEL)
+        is_lead = jnp.arange(width) < windows.filled
+        z /= jnp.sqrt(1 + (z**2 * is_lead).sum() / _PANEL)
         real = (z != 0).sum().astype(z.dtype)
         typical = real + 2 * jnp.sqrt(2 * real)  # a χ²'s mean plus two sd
         scores = jnp.stack([z, jnp.where(jnp.arange(width) == 0, -z, z)])
@@ -47,7 +49,9 @@ def judge_windows(windows: Windows) -> Verdict:
             given, flipped = log_likelihoods(R, scores, windows.filled)
             tolerated = given[MISMATCH <= _TOLERATED].max()
             noisy = given.max() - tolerated > _NOISE_GAIN
-            noisy |= unrelated_log_likelihood(z) - given.max() > _UNRELATED_GAIN
+            # A fit puts weak leads just where a panel errs most, so their misfit is excused.
+            excused = _WEAK_LEAD_GAIN * (is_lead & (jnp.abs(z) < _WEAK)).sum()
+            noisy |= unrelated_log_likelihood(z) - given.max() > _UNRELATED_GAIN + excused
             return flipped.max() - given.max() - _FLIP_GAIN, noisy
 
         def root_fits_better() -> jax.Array:

@@ -1,6 +1,5 @@
 """`kind = "annotated_loci"`: many loci whose causal variables follow binary annotations."""
 
-from collections.abc import Callable
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
@@ -9,8 +8,9 @@ import numpy as np
 import pydantic
 
 from jaxstats import core
-from jaxstats.study.kinds.selection import checked_options, set_scores
-from jaxstats.study.schema import DataTable, MethodTable
+from jaxstats.study.kinds.selection import checked_options
+from jaxstats.study.kinds.selection_scores import set_scores
+from jaxstats.study.schema import DataTable, MethodTable, Simulator
 from jaxstats.study.scores import Ratio
 
 _LD_RANGE = 0.9, 0.995  # of the correlation between neighbours, which differs between loci
@@ -59,14 +59,14 @@ class PriorMethod(MethodTable):
 
     def score(self, data: Any, sample: LociSample, result: _Fits) -> dict[str, Any]:
         """Pool the sets of all loci, and compare the enrichments with the true ones."""
-        scores = {
+        scores: dict[str, Any] = {
             name: Ratio(score.numerator.sum(), score.denominator.sum())
             for name, score in jax.vmap(set_scores)(result.sets, sample.causal).items()
         }
         if (learnt := result.learnt) is not None:
             error = learnt.log_enrichment - np.log(data.enrichment)
-            scores["log enrichment {}"] = Ratio(learnt.log_enrichment)
-            scores["95% intervals that cover"] = Ratio((jnp.abs(error) < 1.96 * learnt.se).mean())
+            scores["log enrichment {}"] = learnt.log_enrichment
+            scores["95% intervals that cover"] = (jnp.abs(error) < 1.96 * learnt.se).mean()
         return scores
 
 
@@ -83,7 +83,7 @@ class AnnotatedLoci(DataTable):
     frequency: float = pydantic.Field(gt=0, lt=1)
     enrichment: list[pydantic.PositiveFloat] = pydantic.Field(min_length=1)
 
-    def build(self) -> tuple[Callable[[jax.Array], LociSample], dict[str, float]]:
+    def build(self) -> Simulator:
         """Return the simulator."""
         least, p = self.variables
         if least > p or self.loci * p**2 > _MOST_LD_ENTRIES:
@@ -112,4 +112,4 @@ class AnnotatedLoci(DataTable):
             z = R @ (hits.any(0) * self.effect_z * effects) + noise
             return LociSample(jnp.where(present, z, jnp.nan), R, annotations, hits.any(0))
 
-        return lambda key: jax.vmap(one_locus)(jax.random.split(key, self.loci)), {}
+        return Simulator(lambda key: jax.vmap(one_locus)(jax.random.split(key, self.loci)))

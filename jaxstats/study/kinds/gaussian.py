@@ -18,7 +18,7 @@ class Moments(NamedTuple):
     root: jax.Array  # (rank, columns): root'root is the centred cross-product
 
 
-def draw_moments(key: jax.Array, n: int, factor: Array) -> Moments:
+def draw_moments(key: jax.Array, n: int, factor: Array | jax.Array) -> Moments:
     """Draw the moments of n rows from N(0, factor'factor)."""
     rows = _rotated_rows(key, np.array([n]), len(factor))[0] @ jnp.asarray(factor, float)
     return Moments(rows[0] / n**0.5, rows[1:])

@@ -1,64 +1,142 @@
-"""`kind = "regression"`: y = Xb + noise, with correlated Gaussian X."""
+"""`kind = "regression"`: y = Xb + noise, with fresh correlated Gaussian X in each replicate."""
 
-from collections.abc import Callable
-from typing import ClassVar, Literal
+import functools
+from pathlib import Path
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pydantic
 
+from jaxstats import core
 from jaxstats.api.arrays import Array
 from jaxstats.api.projection import nearest_pd
-from jaxstats.study.kinds.gaussian import draw_moments
-from jaxstats.study.kinds.selection import LassoMethod, RegressionSample, SusieMethod
-from jaxstats.study.schema import DataTable, MethodTable
+from jaxstats.core.lasso.cross_validation import cross_validate
+from jaxstats.study.kinds.gaussian import Moments, draw_moments, split_into_folds
+from jaxstats.study.kinds.linear import LinearData, Products
+from jaxstats.study.kinds.selection import SELECTORS
+from jaxstats.study.schema import MethodTable, Simulator, inside
+
+_MOST_VARIABLES = 5_000  # each replicate takes p³ operations
+_SOURCES = "correlation", "correlation_file", "structure"
 
 
-class RegressionData(DataTable):
-    """The `[data]` table of a variable-selection study."""
+class RegressionSample(NamedTuple):
+    """One simulated data set."""
 
-    METHODS: ClassVar[dict[str, type[MethodTable]]] = {"susie": SusieMethod, "lasso": LassoMethod}
+    moments: Moments  # of the columns [X, y]
+    effects: Any  # (p,) the true ones
+    fold_key: jax.Array
+    panel: Moments | None  # of other rows of X
+
+
+class RegressionData(LinearData):
+    """The `[data]` table of a variable-selection study on Gaussian rows."""
+
+    METHODS: ClassVar[dict[str, type[MethodTable]]] = SELECTORS
 
     n: int = pydantic.Field(ge=3, le=10**9)
-    effects: list[float] = pydantic.Field(min_length=1)
-    noise_sd: pydantic.PositiveFloat
-    correlation: list[list[float]]
+    correlation: list[list[float]] | None = pydantic.Field(None, min_length=1)
+    correlation_file: str | None = None
+    structure: Literal["ar1", "block", "equicorrelated"] | None = None
+    variables: int | None = pydantic.Field(None, ge=1, le=_MOST_VARIABLES)
+    rho: float | None = pydantic.Field(None, ge=-1, le=1)
+    block_size: pydantic.PositiveInt | None = None
     projection: Literal["nearest_pd", "nearest_correlation"] | None = None
 
-    def build(self) -> tuple[Callable[[jax.Array], RegressionSample], dict[str, float]]:
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of samples and variables."""
+        return self.n, len(self._declared)
+
+    def products(self, sample: RegressionSample) -> Products:
+        """Multiply out the moments."""
+        both = sample.moments.root.T @ sample.moments.root
+        return Products(both[:-1, :-1], both[:-1, -1], both[-1, -1], self.n)
+
+    def panel_products(self, sample: Any) -> Any:
+        """Multiply out the panel's moments."""
+        return sample.panel.root.T @ sample.panel.root
+
+    def lasso(self, sample: RegressionSample, nfolds: int) -> core.LassoResult:
+        """Draw the folds exactly, given the moments that the other methods see."""
+        return cross_validate(split_into_folds(sample.fold_key, sample.moments, self.n, nfolds))
+
+    def build(self) -> Simulator:
         """Return the simulator, and how far any projection moved the matrix."""
-        declared = covariance = self._matrix()
-        facts = {}
+        covariance, facts = self._declared, {}
         if self.projection:
-            covariance = nearest_pd(declared, corr=self.projection == "nearest_correlation")
-            facts["projection_max_change"] = float(np.abs(covariance - declared).max())
+            covariance = nearest_pd(covariance, corr=self.projection == "nearest_correlation")
+            facts["projection_max_change"] = float(np.abs(covariance - self._declared).max())
         values, vectors = np.linalg.eigh(covariance)
         if values[0] < -1e-10 * values[-1]:
             raise ValueError(
-                f"correlation: the matrix is indefinite (least eigenvalue {values[0]:.3g}), so no "
-                'data can have it. Correct it, or declare projection = "nearest_pd" beside it.'
+                f"{self._source}: the matrix is indefinite (least eigenvalue {values[0]:.3g}), so "
+                'no data can have it. Correct it, or declare projection = "nearest_pd" beside it.'
             )
         root = (vectors * np.sqrt(values.clip(0))) @ vectors.T
-        effects = np.array(self.effects)
-        factor = np.block([[root, root @ effects[:, None]], [0 * effects, self.noise_sd]])
+        draw_effects, noise_sd = self.effect_sampler(covariance)
 
         def simulate(key: jax.Array) -> RegressionSample:
             rows_key, fold_key = jax.random.split(key)
-            return RegressionSample(draw_moments(rows_key, self.n, factor), effects, fold_key)
+            effects = draw_effects(jax.random.fold_in(key, 2))
+            factor = jnp.block([[root, root @ effects[:, None]], [0 * effects, noise_sd]])
+            panel = None
+            if self.panel:
+                panel = draw_moments(jax.random.fold_in(key, 3), self.panel, root)
+            moments = draw_moments(rows_key, self.n, factor)
+            return RegressionSample(moments, effects, fold_key, panel)
 
-        return simulate, facts
+        return Simulator(simulate, facts, covariance)
 
-    def _matrix(self) -> Array:
-        p = len(self.effects)
-        if {len(self.correlation), *map(len, self.correlation)} != {p}:
-            raise ValueError(f"correlation: must be {p} rows of {p}, as there are {p} effects.")
-        matrix = np.array(self.correlation)
-        for faulty, rule in (
-            (np.abs(matrix - matrix.T) > 1e-8, "be symmetric"),
-            (np.diag(np.abs(matrix.diagonal() - 1) > 1e-8), "have a diagonal of 1"),
-            (np.abs(matrix) > 1 + 1e-8, "lie between -1 and 1"),
-        ):
-            if faulty.any():
-                row, column = np.argwhere(faulty)[0] + 1
-                raise ValueError(f"correlation: must {rule}. Check row {row}, column {column}.")
-        return matrix
+    @property
+    def _source(self) -> str:
+        given = [key for key in _SOURCES if getattr(self, key) is not None]
+        if len(given) != 1:
+            raise ValueError(f"correlation: declare exactly one of {', '.join(_SOURCES)}.")
+        return given[0]
+
+    @functools.cached_property
+    def _declared(self) -> Array:
+        source = self._source
+        needed = {"rho": bool(self.structure), "block_size": self.structure == "block"}
+        needed["variables"] = bool(self.structure and (self.variables or not self.effects))
+        for key, wanted in needed.items():
+            if wanted != (getattr(self, key) is not None):
+                fault = "is required with" if wanted else "has no meaning with"
+                raise ValueError(f"{key}: {fault} {self.structure or source}.")
+        with inside(f"{source}: "):
+            if self.structure:
+                return self._structured()
+            if self.correlation_file is None:
+                return _checked(self.correlation)
+            from jaxstats.io.matrices import read_matrix
+
+            return _checked(read_matrix(Path(self.correlation_file)))
+
+    def _structured(self) -> Array:
+        index = np.arange(self.variables or len(self.effects or ()))
+        lag, rho = np.abs(index[:, None] - index), self.rho or 0.0
+        if self.structure == "ar1":
+            return np.asarray(rho**lag)
+        block = index // (self.block_size or len(index))
+        return np.where(lag == 0, 1.0, rho * (block[:, None] == block))
+
+
+def _checked(rows: Any) -> Array:
+    if lengths := {len(row) for row in rows} - {len(rows)}:
+        raise ValueError(f"must be square, but it has {len(rows)} rows and one of {min(lengths)}.")
+    if len(rows) > _MOST_VARIABLES:
+        raise ValueError(f"at most {_MOST_VARIABLES:,} variables. For more, use a fixed design.")
+    matrix = np.array(rows)
+    for faulty, rule in (
+        (~np.isfinite(matrix), "have no missing values"),
+        (np.abs(matrix - matrix.T) > 1e-6, "be symmetric"),
+        (np.diag(np.abs(matrix.diagonal() - 1) > 1e-6), "have a diagonal of 1"),
+        (np.abs(matrix) > 1 + 1e-6, "lie between -1 and 1"),
+    ):
+        if faulty.any():
+            row, column = np.argwhere(faulty)[0] + 1
+            raise ValueError(f"must {rule}. Check row {row}, column {column}.")
+    return np.asarray((matrix + matrix.T) / 2)

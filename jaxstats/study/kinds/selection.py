@@ -1,8 +1,7 @@
-"""Variable selection in a study: SuSiE and the lasso, and how they are scored."""
+"""Variable selection in a study: SuSiE and the lasso."""
 
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pydantic
@@ -10,18 +9,16 @@ import pydantic
 from jaxstats import core
 from jaxstats.api.susie_options import check_options
 from jaxstats.core.ibss.options import parse_options
-from jaxstats.core.lasso.cross_validation import cross_validate
-from jaxstats.study.kinds.gaussian import Moments, split_into_folds
+from jaxstats.study.kinds.linear import LinearData
+from jaxstats.study.kinds.selection_scores import (
+    estimate_scores,
+    pip_scores,
+    set_scores,
+)
 from jaxstats.study.schema import Declared, MethodTable, inside
 from jaxstats.study.scores import Median, Ratio, SetOutcome, read_outcome, write_outcome
 
-
-class RegressionSample(NamedTuple):
-    """One simulated data set."""
-
-    moments: Moments  # of the columns [X, y]
-    effects: Any  # (p,) the true ones
-    fold_key: jax.Array
+_FEW_VARIABLES = 20  # beyond this, a row for each variable or combination of sets says little
 
 
 class Joins(Declared):
@@ -31,20 +28,31 @@ class Joins(Declared):
     groups: list[Annotated[list[int], pydantic.Field(min_length=1)]]
 
 
-_SusieStatistic = Literal["credible_sets", "coverage", "power", "set_size", "purity", "mean_pip"]
+_SusieStatistic = Literal[
+    "credible_sets",
+    "coverage",
+    "power",
+    "set_size",
+    "purity",
+    "mean_pip",
+    "calibration",
+    "power_fdr",
+    "bias",
+    "squared_error",
+]
 
 
 class SusieMethod(MethodTable):
     """`model = "susie"`."""
 
     options: dict[str, Any] = {}
-    statistics: list[_SusieStatistic] = ["credible_sets", "coverage", "power", "set_size", "purity"]
+    statistics: list[_SusieStatistic] | None = None
     median_pip_when: str | None = None
     joins: Joins | None = None
 
-    def check(self, data: Any) -> None:
+    def check(self, data: LinearData) -> None:
         """Check the options, and that the variables named exist."""
-        p = len(data.effects)
+        p = data.shape[1]
         checked_options(self.options, p)
         with inside("median_pip_when: "):
             _indicators(read_outcome(self.median_pip_when or "none"), p)
@@ -55,31 +63,31 @@ class SusieMethod(MethodTable):
             for key in self.published.counts if self.published else ():
                 _indicators(read_outcome(key) if key.startswith("(") else (), p)
 
-    def fit(self, data: Any, sample: RegressionSample) -> core.SusieResult:
+    def fit(self, data: LinearData, sample: Any) -> core.SusieResult:
         """Fit from sufficient statistics, exactly as `susie` would from the rows."""
-        products = sample.moments.root.T @ sample.moments.root
-        options = checked_options(self.options, len(data.effects))
-        return core.susie_ss(
-            products[:-1, :-1], products[:-1, -1], products[-1, -1], data.n, **options
-        )
+        return core.susie_ss(*data.products(sample), **checked_options(self.options, data.shape[1]))
 
-    def score(self, data: Any, sample: RegressionSample, result: Any) -> dict[str, Any]:
-        """Score the sets. A failed fit has none, and so counts against power."""
-        sets, truth = result.sets, sample.effects != 0
-        members, count = sets.members, sets.valid.sum()
-        failed = result.status > core.Status.NOT_CONVERGED
+    def score(self, data: LinearData, sample: Any, result: Any) -> dict[str, Any]:
+        """Score the fit. A failed one has found nothing, and so counts against power."""
+        truth, failed = sample.effects != 0, result.status > core.Status.NOT_CONVERGED
+        members = result.sets.members & ~failed
+        pip, coef = (jnp.where(failed, 0, jnp.nan_to_num(x)) for x in (result.pip, result.coef))
         available: dict[str, dict[str, Any]] = {
             "credible_sets": {"credible sets": SetOutcome(members, truth, failed)},
-            **{name.replace(" ", "_"): {name: s} for name, s in set_scores(sets, truth).items()},
-            "mean_pip": {"mean PIP of x{}": jnp.where(failed, 0, result.pip)},
+            "mean_pip": {"mean PIP of x{}": pip},
+            **_by_key(set_scores(result.sets, truth, failed)),
+            **_by_key(estimate_scores(coef, sample.effects)),
+            **pip_scores(pip, truth, failed),
         }
-        scores = {name: score for key in self.statistics for name, score in available[key].items()}
+        usual = ["credible_sets"] * _is_small(data) + ["coverage", "power", "set_size", "purity"]
+        wanted = usual if self.statistics is None else self.statistics
+        scores = {name: score for key in wanted for name, score in available[key].items()}
         if self.median_pip_when:
             outcome = read_outcome(self.median_pip_when)
-            wanted = _indicators(outcome, len(truth))
-            matches = (members[:, None] == wanted).all(2).any(0).all() & (count == len(wanted))
-            name = f"median PIP of x{{}} given {write_outcome(outcome)}"
-            scores[name] = Median(result.pip, matches & ~failed)
+            sets = _indicators(outcome, len(truth))
+            matches = (members[:, None] == sets).all(2).any(0).all()
+            matches &= (members.any(1).sum() == len(sets)) & ~failed
+            scores[f"median PIP of x{{}} given {write_outcome(outcome)}"] = Median(pip, matches)
         for group in self.joins.groups if self.joins else ():
             assert self.joins
             together = (members & _indicators([group], len(truth))).any(1)
@@ -88,37 +96,76 @@ class SusieMethod(MethodTable):
         return scores
 
 
+class SummaryMethod(SusieMethod):
+    """`model = "susie_rss"`: each variable's own regression, with LD from the sample or a panel."""
+
+    ld: Literal["panel", "sample"] | None = None  # default: the panel, if the data have one
+    check_ld: bool = True
+
+    def check(self, data: LinearData) -> None:
+        """Check that there is a panel, if one is asked for."""
+        super().check(data)
+        if self.ld == "panel" and not data.panel:
+            raise ValueError("ld: the data have no panel. Declare its size, as in panel = 500.")
+
+    def fit(self, data: LinearData, sample: Any) -> core.SusieResult:
+        """Leave out a variable that is constant in the sample or in the panel."""
+        XtX, Xty, yty, n = data.products(sample)
+        from_panel = bool(data.panel) and self.ld != "sample"
+        reference = data.panel_products(sample) if from_panel else XtX
+        squares = XtX.diagonal()
+        bhat = Xty / squares
+        return core.susie_rss(
+            R=_correlations(reference),
+            n=n,
+            bhat=bhat,
+            shat=jnp.sqrt((yty - bhat * Xty) / (n - 2) / squares),
+            var_y=yty / (n - 1),
+            check_ld=self.check_ld,
+            **checked_options(self.options, len(Xty)),
+        )
+
+
+_LassoStatistic = Literal["selected", "power", "false_discovery_rate", "bias", "squared_error"]
+
+
 class LassoMethod(MethodTable):
     """`model = "lasso"`."""
 
     penalty: Literal["lambda_1se", "lambda_min"] = "lambda_1se"
     nfolds: int = pydantic.Field(10, ge=3)
-    statistics: list[Literal["selected", "power", "false_discovery_rate"]] = ["selected"]
+    statistics: list[_LassoStatistic] | None = None
 
-    def check(self, data: Any) -> None:
+    def check(self, data: LinearData) -> None:
         """Folds stand for their rows only when each is scored as a whole."""
-        if data.n < 3 * self.nfolds:
-            raise ValueError(f"nfolds: each fold needs 3 rows, and n is {data.n}. Lower it.")
+        if data.shape[0] < 3 * self.nfolds:
+            raise ValueError(f"nfolds: each fold needs 3 rows, and n is {data.shape[0]}. Lower it.")
 
-    def fit(self, data: Any, sample: RegressionSample) -> core.LassoResult:
-        """Cross-validate on a random split of the rows that the other methods see."""
-        folds = split_into_folds(sample.fold_key, sample.moments, data.n, self.nfolds)
-        return cross_validate(folds)
+    def fit(self, data: LinearData, sample: Any) -> core.LassoResult:
+        """Cross-validate on the rows that the other methods see."""
+        return data.lasso(sample, self.nfolds)
 
-    def score(self, data: Any, sample: RegressionSample, result: Any) -> dict[str, Any]:
+    def score(self, data: LinearData, sample: Any, result: Any) -> dict[str, Any]:
         """Score the variables picked. A failed fit picks none."""
         coef = result.coef_1se if self.penalty == "lambda_1se" else result.coef_min
-        picked = (coef != 0) & (result.status <= core.Status.NOT_CONVERGED)
-        truth = sample.effects != 0
-        available = {
-            "selected": ("x{} selected", picked),
-            "power": ("power", Ratio((picked & truth).sum(), truth.sum())),
-            "false_discovery_rate": (
-                "false discovery rate",
-                Ratio((picked & ~truth).sum(), picked.sum()),
-            ),
+        coef = jnp.where(result.status > core.Status.NOT_CONVERGED, 0, coef)
+        picked, truth = coef != 0, sample.effects != 0
+        rates = {
+            "power": Ratio((picked & truth).sum(), truth.sum()),
+            "false discovery rate": Ratio((picked & ~truth).sum(), picked.sum()),
         }
-        return dict(available[key] for key in self.statistics)
+        available = _by_key(rates | estimate_scores(coef, sample.effects))
+        available["selected"] = {"x{} selected": picked}
+        usual = ["selected"] if _is_small(data) else ["power", "false_discovery_rate"]
+        wanted = usual if self.statistics is None else self.statistics
+        return {name: score for key in wanted for name, score in available[key].items()}
+
+
+SELECTORS: dict[str, type[MethodTable]] = {
+    "susie": SusieMethod,
+    "susie_rss": SummaryMethod,
+    "lasso": LassoMethod,
+}
 
 
 def checked_options(options: dict[str, Any], p: int) -> dict[str, Any]:
@@ -132,15 +179,19 @@ def checked_options(options: dict[str, Any], p: int) -> dict[str, Any]:
     return checked
 
 
-def set_scores(sets: core.CredibleSets, truth: Any) -> dict[str, Ratio]:
-    """Score the credible sets of one fit."""
-    members, count = sets.members, sets.valid.sum()
-    return {
-        "coverage": Ratio((members & truth).any(1).sum(), count),
-        "power": Ratio((members.any(0) & truth).sum(), truth.sum()),
-        "set size": Ratio(members.sum(), count),
-        "purity": Ratio(sets.purity.sum(), count),
-    }
+def _correlations(products: Any) -> Any:
+    """A fixed matrix stays in NumPy, so that it is scaled once and not in each replicate."""
+    squares = products.diagonal()
+    norm = (squares + (squares == 0)) ** 0.5
+    return products / norm / norm[:, None]
+
+
+def _is_small(data: LinearData) -> bool:
+    return data.shape[1] <= _FEW_VARIABLES and data.effects is not None
+
+
+def _by_key(scores: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    return {name.replace(" ", "_"): {name: score} for name, score in scores.items()}
 
 
 def _indicators(groups: Any, p: int) -> Any:

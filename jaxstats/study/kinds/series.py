@@ -1,6 +1,5 @@
 """`kind = "series"`: series that share a source of noise, and half-sibling regression on them."""
 
-from collections.abc import Callable
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
@@ -10,10 +9,11 @@ import pydantic
 
 from jaxstats import core
 from jaxstats.core.siblings.model import check_method
-from jaxstats.study.schema import DataTable, Declared, MethodTable, inside
-from jaxstats.study.scores import Ratio
+from jaxstats.study.schema import DataTable, Declared, MethodTable, Simulator, inside
+from jaxstats.study.scores import Example, Ratio
 
 _MOST_CELLS = 20_000_000
+_DRAWN_POINTS = 200
 
 
 class SeriesSample(NamedTuple):
@@ -45,7 +45,9 @@ class _Denoiser(MethodTable):
         if data.signal_trend:
             available["trend_kept"] = Ratio(rise, data.signal_trend)
         wanted = [name for name in self.statistics if name in available]
-        return {name.replace("_", " "): available[name] for name in wanted}
+        shown = sample.measured - sample.baseline, changes, estimate
+        example = Example(*(values[:_DRAWN_POINTS, 0] for values in shown))
+        return {name.replace("_", " "): available[name] for name in wanted} | {"example": example}
 
 
 class RawMethod(_Denoiser):
@@ -149,7 +151,7 @@ class SeriesData(DataTable):
         """Return the factor by which each series is multiplied before a method sees it."""
         return np.logspace(0, self.unit_spread, self.series)
 
-    def build(self) -> tuple[Callable[[jax.Array], SeriesSample], dict[str, float]]:
+    def build(self) -> Simulator:
         """Return the simulator."""
         for key in ("trending", "groups"):
             if (getattr(self, key) or 0) > self.series:
@@ -171,7 +173,7 @@ class SeriesData(DataTable):
                 noise += source.draw(jax.random.fold_in(key, index), self.points, self.series)
             return SeriesSample(baseline + changes + noise, baseline, changes)
 
-        return simulate, {}
+        return Simulator(simulate)
 
 
 def _ramp(points: int) -> jax.Array:

@@ -1,0 +1,78 @@
+"""Run work on this machine's threads or on a Dask cluster, through one interface."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Protocol
+
+from jaxstats.runner.extras import require_extra
+from jaxstats.runner.pool import core_count, in_order, map_in_order
+
+_CONNECT_SECONDS = 10
+
+
+class Workers(Protocol):
+    """Somewhere to run work."""
+
+    def width(self) -> int:
+        """Return how many pieces of work can run at once."""
+
+    def map(self, work: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+        """Yield `work(item)` for each item, in order."""
+
+
+@contextlib.contextmanager
+def open_workers(
+    scheduler: str | None, devices: Callable[[], int] = lambda: 1
+) -> Iterator[Workers]:
+    """Connect to the Dask scheduler at an address, or else use local threads."""
+    if scheduler is None:
+        yield _Threads(max(core_count(), devices()))
+        return
+    distributed = require_extra("cluster", "distributed")
+    try:
+        client = distributed.Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError):
+        raise ValueError(
+            f"No Dask scheduler answers at {scheduler}. Start one with `dask scheduler`, "
+            "and pass its address, like tcp://127.0.0.1:8786."
+        ) from None
+    with client:
+        try:
+            yield _Dask(client)
+        except (distributed.KilledWorker, distributed.client.FutureCancelledError) as error:
+            raise ValueError(
+                f"The cluster lost a piece of work ({error}). Check that the scheduler runs and "
+                "the workers have enough memory, and repeat the command to resume."
+            ) from None
+
+
+class _Threads:
+    def __init__(self, count: int) -> None:
+        self._count = count
+
+    def width(self) -> int:
+        return self._count
+
+    def map(self, work: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+        return map_in_order(work, items, self._count)
+
+
+class _Dask:
+    def __init__(self, client: Any) -> None:
+        self._client = client
+
+    def width(self) -> int:
+        return max(sum(self._client.nthreads().values()), 1)
+
+    def map(self, work: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+        import cloudpickle
+
+        # Sent once, as a task: unlike scattered data, that outlives the worker that holds it.
+        held = self._client.submit(cloudpickle.loads, cloudpickle.dumps(work), pure=False)
+        return in_order(
+            lambda item: self._client.submit(_call, held, item, pure=False), items, self.width
+        )
+
+
+def _call(work: Callable[[Any], Any], item: Any) -> Any:
+    return work(item)

@@ -1,0 +1,141 @@
+"""A folder of Parquet chunks that survives interruption and never mixes two runs."""
+
+import contextlib
+import hashlib
+import json
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import filelock
+import pyarrow as pa
+import pyarrow.parquet
+
+from jaxstats.runner.files import PARTIAL, atomic_path, write_text
+
+FORMAT = 1
+_MANIFEST, _CHUNKS = "manifest.json", "chunks"
+
+
+class DamagedChunkWarning(UserWarning):
+    """A stored chunk failed its checksum and is computed again."""
+
+
+class Store:
+    """The chunks of one run, in groups. A chunk's file name ends in its checksum.
+
+    The manifest's `identity` holds all that the results depend on, by a name fit for messages.
+    """
+
+    def __init__(self, folder: Path, kind: str) -> None:
+        self.folder, path = folder, folder / _MANIFEST
+        if not path.exists():
+            raise ValueError(f"{folder} holds no {kind} run: it has no {_MANIFEST}.")
+        try:
+            self.manifest: dict[str, Any] = json.loads(path.read_bytes())
+            version, found, identity = (self.manifest[k] for k in ("format", "kind", "identity"))
+        except (ValueError, KeyError, TypeError):
+            raise ValueError(f"{path} is damaged. Restore it, or use another folder.") from None
+        if version != FORMAT:
+            raise ValueError(f"{path} has format {version}, from a newer jaxstats. Upgrade.")
+        if found != kind:
+            raise ValueError(f"{folder} holds a {found} run, not a {kind} run. Use another folder.")
+        # Part of every checksum, so that a chunk from another run does not pass.
+        self._salt = json.dumps(identity, sort_keys=True).encode()
+
+    def paths(self, group: str) -> dict[str, Path]:
+        """Return a group's files by the names of their chunks, in order."""
+        found = sorted((self.folder / _CHUNKS / group).glob("[!.]*.parquet"))
+        return {path.name.split(".")[0]: path for path in found}
+
+    def write(self, group: str, name: str, payload: bytes) -> None:
+        """Store what `encode` returned."""
+        path = self.folder / _CHUNKS / group / self._file_name(group, name, payload)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with atomic_path(path) as scratch:
+            scratch.write_bytes(payload)
+
+    def read(self, path: Path) -> pa.Table:
+        """Read one of `paths`. Damage is an error."""
+        if (table := self._verified(path)) is None:
+            raise ValueError(
+                f"{path} is damaged or from another run. "
+                "Repeat the command that made the folder to compute it again."
+            )
+        return table
+
+    def intact(self, group: str) -> Iterator[tuple[str, pa.Table]]:
+        """Yield a group's chunks, and set damaged ones aside."""
+        for name, path in self.paths(group).items():
+            if (table := self._verified(path)) is not None:
+                yield name, table
+                continue
+            aside = self.folder / "damaged" / group
+            aside.mkdir(parents=True, exist_ok=True)
+            path.replace(aside / path.name)
+            message = f"{path} is damaged or from another run. It was moved to {aside}."
+            warnings.warn(f"{message} It is computed again.", DamagedChunkWarning, stacklevel=2)
+
+    def _verified(self, path: Path) -> pa.Table | None:
+        payload = path.read_bytes()
+        if path.name != self._file_name(path.parent.name, path.name.split(".")[0], payload):
+            return None
+        return decode(payload)
+
+    def _file_name(self, group: str, name: str, payload: bytes) -> str:
+        digest = hashlib.sha256(self._salt + f"{group}/{name}".encode() + payload).hexdigest()
+        return f"{name}.{digest[:16]}.parquet"
+
+
+@contextlib.contextmanager
+def claim(
+    folder: Path,
+    kind: str,
+    identity: Mapping[str, Any],
+    notes: Mapping[str, Any],
+    outputs: Sequence[str],
+) -> Iterator[Store]:
+    """Start or resume a run in a folder, and keep others out of it meanwhile.
+
+    `notes` go in the manifest but may differ on resuming. `outputs` are the files to be written.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    manifest = json.loads(
+        json.dumps({"format": FORMAT, "kind": kind, "identity": identity, **notes})
+    )
+    try:
+        lock = filelock.FileLock(folder / ".lock", timeout=0).acquire()
+    except filelock.Timeout:
+        raise ValueError(f"Another run is using {folder}. Wait, or use another folder.") from None
+    with lock:
+        held = [name for name in outputs if (folder / name).exists()]
+        if next(folder.glob(f"{_CHUNKS}/*/[!.]*.parquet"), None) or held:
+            _require_same(folder, kind, manifest["identity"], held)
+        for leftover in [*folder.glob(f"{PARTIAL}*"), *folder.glob(f"{_CHUNKS}/*/{PARTIAL}*")]:
+            leftover.unlink()
+        write_text(folder / _MANIFEST, json.dumps(manifest, indent=1) + "\n")
+        yield Store(folder, kind)
+
+
+def _require_same(folder: Path, kind: str, identity: dict[str, Any], held: list[str]) -> None:
+    remedy = "Use another folder, or delete that one."
+    if not (folder / _MANIFEST).exists():
+        raise ValueError(f"{folder} already holds {(held or [_CHUNKS])[0]}. {remedy}")
+    stored = Store(folder, kind).manifest["identity"]
+    if differing := [name for name in identity | stored if stored.get(name) != identity.get(name)]:
+        raise ValueError(f"{folder} holds results for another {', '.join(differing)}. {remedy}")
+
+
+def encode(table: pa.Table) -> bytes:
+    """Return a table as the bytes of a Parquet file."""
+    sink = pa.BufferOutputStream()
+    pa.parquet.write_table(
+        table, sink, compression="zstd", use_dictionary=False, write_statistics=False
+    )
+    return bytes(sink.getvalue())
+
+
+def decode(payload: bytes) -> pa.Table:
+    """Undo `encode`."""
+    return pa.parquet.ParquetFile(pa.BufferReader(payload)).read(use_threads=False)

@@ -1,0 +1,108 @@
+"""A study's folder: its manifest, the names of its chunks, and the files made from them."""
+
+import contextlib
+import csv
+import dataclasses
+import io
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxstats.runner.files import write_text
+from jaxstats.runner.hardware import Hardware
+from jaxstats.runner.store import Store, claim
+from jaxstats.study.model import Condition, Study
+from jaxstats.study.program import program_for
+from jaxstats.study.result import StudyResult
+
+SUMMARY_FORMAT = 1
+_OUTPUTS = "summary.json", "credible_sets.csv", "report.html"
+_DRAWN_VARIABLES, _DRAWN_MATRICES = 150, 6
+
+
+def outline(study: Study, seed: int) -> dict[str, Any]:
+    """Return all that a summary needs besides the replicates."""
+    return {
+        "study": study.name,
+        "title": study.title,
+        "seed": seed,
+        "baseline": study.baseline,
+        "declaration": study.declaration,
+        "conditions": [_outline_condition(condition) for condition in study.conditions],
+    }
+
+
+def identity(study: Study, seed: int, hardware: Hardware) -> dict[str, Any]:
+    """Return what the replicates depend on. Python functions count by what they compute."""
+    declared = study.declaration or [
+        [condition.label, condition.identity, program_for(condition, hardware).fingerprint()]
+        for condition in study.conditions
+    ]
+    return {"declaration": declared, "seed": seed, "input file": study.inputs} | hardware.identity()
+
+
+def claim_folder(
+    folder: Path, study: Study, outlined: dict[str, Any], hardware: Hardware
+) -> contextlib.AbstractContextManager[Store]:
+    """Start or resume a study's run."""
+    notes = {"input_folder": study.folder, "outline": outlined, "correlations": _heat_maps(study)}
+    same = identity(study, outlined["seed"], hardware)
+    return claim(folder, "study", same, hardware.notes() | notes, _OUTPUTS)
+
+
+def group_name(condition: int) -> str:
+    """Name the chunks of a condition, counted from 1 as in the tables."""
+    return f"condition-{condition + 1}"
+
+
+def chunk_name(condition: int, start: int, stop: int) -> tuple[str, str]:
+    """Return a chunk's group and name."""
+    return group_name(condition), f"{start:010}-{stop:010}"
+
+
+def chunk_range(name: str) -> tuple[int, int]:
+    """Return the first replicate of a chunk, and the one after its last."""
+    start, stop = map(int, name.split("-"))
+    return start, stop
+
+
+def write_outputs(store: Store, result: StudyResult) -> None:
+    """Write the summary, any table of credible sets, and the report."""
+    from jaxstats.study.report import render_report
+
+    if rows := result.rows("credible_sets"):
+        table = io.StringIO()
+        names = dict.fromkeys(name for row in rows for name in row)
+        writer = csv.DictWriter(table, names, lineterminator="\n")
+        writer.writeheader()
+        writer.writerows({_as_text(k): _as_text(v) for k, v in row.items()} for row in rows)
+        write_text(store.folder / "credible_sets.csv", table.getvalue())
+    stored = json.dumps({"format": SUMMARY_FORMAT, **result.summary}, indent=1, allow_nan=False)
+    write_text(store.folder / "summary.json", stored + "\n")
+    write_text(store.folder / "report.html", render_report(result.summary, store.manifest))
+
+
+def _as_text(cell: Any) -> Any:
+    """Keep a spreadsheet from running a name as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
+
+
+def _outline_condition(condition: Condition) -> dict[str, Any]:
+    methods = {name: dataclasses.asdict(m.published) for name, m in condition.methods.items()}
+    return {"label": condition.label, "facts": dict(condition.facts), "published": methods}
+
+
+def _heat_maps(study: Study) -> list[dict[str, Any]]:
+    """Return the first few different correlation matrices, each row as text in hundredths."""
+    found: dict[tuple[str, ...], dict[str, Any]] = {}
+    for condition in study.conditions:
+        if condition.correlation is not None and len(found) < _DRAWN_MATRICES:
+            corner = np.asarray(condition.correlation)[:_DRAWN_VARIABLES, :_DRAWN_VARIABLES]
+            norm = np.sqrt(np.where(corner.diagonal() > 0, corner.diagonal(), 1))
+            corner = corner / norm / norm[:, None]
+            rows = tuple(" ".join(map(str, row)) for row in np.rint(100 * corner).astype(int))
+            described = {"label": condition.label, "variables": len(condition.correlation)}
+            found.setdefault(rows, described | {"rows": rows})
+    return [each | {"label": each["label"] if len(found) > 1 else {}} for each in found.values()]
