@@ -69,7 +69,7 @@ def fit_traits(layout: Layout, job: Job) -> Any:
         _report(layout.function, fits)
         return fits
     with jax.enable_x64(True):
-        fit = _conclude(layout, *job.run(job.prepare(0)))
+        fit = _conclude(layout, _room(layout, 1)[0], *job.run(job.prepare(0)))
     if fit.status > Status.NOT_CONVERGED:
         raise ValueError(f"{layout.function} failed: {fit.reason}.")
     if not fit.converged and not _QUIET.get():
@@ -81,6 +81,7 @@ def _fit_many(layout: Layout, job: Job, count: int) -> list[SusieFit]:
     needed = count * 8 * layout.p * (4 * layout.options.L + 4)
     require_memory(f"Keeping {count:,} fits", needed, "Fit fewer traits in each call.")
     width = _batch_width(layout, count)
+    room = _room(layout, count)  # at once, since many small arrays cost a page fault per 4 kB
 
     def fit_batch(first: int) -> list[SusieFit]:
         fits, prepared = {}, {}
@@ -92,10 +93,11 @@ def _fit_many(layout: Layout, job: Job, count: int) -> list[SusieFit]:
         with jax.enable_x64(True):  # the scope belongs to the thread
             outputs = _run_batch(job, list(prepared.values()), width)
             for trait, output in zip(prepared, outputs, strict=True):
-                fits[trait] = _conclude(layout, *output)
+                fits[trait] = _conclude(layout, room[trait], *output)
         return [fits[trait] for trait in sorted(fits)]
 
-    batches = map_in_order(fit_batch, range(0, count, width), core_count())
+    # Twice the cores, so that kernels keep running while Python unpacks their results.
+    batches = map_in_order(fit_batch, range(0, count, width), 2 * core_count())
     return [fit for batch in batches for fit in batch]
 
 
@@ -131,7 +133,13 @@ def _report(function: str, fits: SusieFits) -> None:
             warnings.warn(f"{message} {first}", category, stacklevel=4)
 
 
-def _conclude(layout: Layout, result: Any, windows: Any) -> SusieFit:
+def _room(layout: Layout, count: int) -> Array:
+    """Allocate the fields that have a row for each effect."""
+    columns = layout.p + (layout.options.null_weight is not None)
+    return np.empty((count, len(_BY_EFFECT), layout.options.L, columns))
+
+
+def _conclude(layout: Layout, room: Array, result: Any, windows: Any) -> SusieFit:
     """Judge the windows, and take the padding off the result."""
     if windows is not None and (verdict := judge_windows(windows)).refused:
         reason, suspects = explain(verdict, windows, layout.names)
@@ -141,13 +149,12 @@ def _conclude(layout: Layout, result: Any, windows: Any) -> SusieFit:
     if status > Status.NOT_CONVERGED:
         return _failed(layout, status, REASONS[status])
 
-    def unpad(values: Array) -> Array:
-        return np.concatenate([values[:, :p], values[:, len(result.pip) :]], axis=1)
-
     fields: dict[str, Any] = {}
+    for name, out in zip(_BY_EFFECT, room, strict=True):
+        values = getattr(result, name)
+        fields[name] = np.concatenate([values[:, :p], values[:, len(result.pip) :]], 1, out=out)
     for names, convert in (
         (_BY_VARIABLE, lambda values: values[:p].copy()),
-        (_BY_EFFECT, unpad),
         (_WHOLE, np.array),
         (_SCALARS, np.ndarray.item),
     ):

@@ -58,7 +58,7 @@ def by_condition(panels: Mapping[str, Mapping[str, Points]], conditions: Sequenc
             shift = 0.7 * ((place + 0.5) / len(methods) - 0.5)
             axes.errorbar(y, x + shift, xerr=2 * se, linestyle="none", **_style(place))
         axes.set_xlabel(statistic, parse_math=False)
-        axes.locator_params("x", nbins=4)
+        axes.locator_params("x", nbins=3)
         axes.grid(axis="x", color="0.9")
     row[0].set_yticks(range(len(conditions)), conditions, parse_math=False)
     row[0].set_ylim(len(conditions) - 0.5, -0.5)
