@@ -31,7 +31,7 @@ lint: install
 	$(BIN)/lint-imports
 
 .peers/bin/Rscript:
-	micromamba create --yes --quiet --prefix ./.peers --channel conda-forge r-susier r-glmnet
+	micromamba create --yes --quiet --prefix ./.peers --channel conda-forge r-susier r-glmnet r-data.table
 
 # lightkurve holds pandas back, so it gets an environment of its own.
 .peers/lightkurve/installed: | .peers/bin/Rscript

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxstats.api.arrays import cross_products
+from jaxstats.runner.products import cross_products
 from jaxstats.study.kinds.haplotypes import genotypes as genotypes
 
 
@@ -20,9 +20,13 @@ def outcomes(
 
 def summaries(X: np.ndarray, Y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the z-scores, shape (p, traits), and the LD matrix."""
-    n, X = len(X), _standard(X)
-    r = X.T @ _standard(Y) / n
-    return r * np.sqrt((n - 2) / (1 - r**2)), cross_products(X) / n
+    return marginal_z(X, Y), cross_products(_standard(X)) / len(X)
+
+
+def marginal_z(X: np.ndarray, Y: np.ndarray) -> np.ndarray:
+    """Return each variable's t statistic, shape (p, traits)."""
+    r = _standard(X).T @ _standard(Y) / len(X)
+    return r * np.sqrt((len(X) - 2) / (1 - r**2))
 
 
 def _standard(columns: np.ndarray) -> np.ndarray:

@@ -28,9 +28,9 @@ import sys, jaxstats
 from benchmarks import harness, local_cluster
 with local_cluster.cluster(int(sys.argv[1])):
     run = lambda: jaxstats.run_study(
-        "susie-five-variable", replicates=2_000_000, scheduler=local_cluster.ADDRESS
+        "susie-five-variable", replicates=10_000_000, scheduler=local_cluster.ADDRESS
     )
-    print(harness.warm(run, 3))
+    print(harness.once(run))
 """
 
 
@@ -39,7 +39,7 @@ def run() -> Iterator[Row]:
         yield _calibration(Path(folder))
     if local_cluster.can_isolate():
         one, two = (float(local_cluster.isolated(_ON_WORKERS, count)) for count in (1, 2))
-        yield Row("2,000,000 five-variable replicates, two workers", two, {"one worker": one})
+        yield Row("10⁷ five-variable replicates, two workers", two, {"one": one}, "compiling too")
 
 
 def _calibration(folder: Path) -> Row:

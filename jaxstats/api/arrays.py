@@ -8,18 +8,12 @@ import numpy as np
 import numpy.typing as npt
 
 Array = npt.NDArray[Any]
-_WIDEST_SYMMETRIC = 8192
 
 
 def in_float64(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Call a kernel in double precision and return its result as NumPy."""
     with jax.enable_x64(True):
         return jax.tree.map(np.array, function(*args, **kwargs))
-
-
-def cross_products(X: Array) -> Array:
-    """Return X'X. For a very wide X, a copy avoids a routine of OpenBLAS that crashes on it."""
-    return np.asarray((X.T.copy() if X.shape[1] > _WIDEST_SYMMETRIC else X.T) @ X)
 
 
 def refuse_tracer(name: str, value: Any) -> None:

@@ -7,7 +7,7 @@ from jaxstats.api.labels import Labels, describe
 from jaxstats.core.ld.consistency import Verdict
 from jaxstats.core.ld.windows import Windows
 
-_OVERRIDE = "To fit regardless, pass check_ld=False."
+OVERRIDE = "To fit regardless, pass check_ld=False"
 
 
 def explain(verdict: Verdict, windows: Windows, names: Labels) -> tuple[str, list[int]]:
@@ -35,4 +35,4 @@ def explain(verdict: Verdict, windows: Windows, names: Labels) -> tuple[str, lis
             "order and count the same alleles, and that R comes from a large sample of the "
             "same population"
         )
-    return f"{reason}. {_OVERRIDE}".rstrip("."), suspects
+    return f"{reason}. {OVERRIDE}", suspects

@@ -106,7 +106,9 @@ def _fit(locus: Any, options: dict[str, Any]) -> SusieFit | ValueError:
             fit = (susie if "X" in locus else susie_rss)(**options | dict(locus))
     except ValueError as error:
         return error
-    return fit if isinstance(fit, SusieFit) else ValueError("A locus must have one trait.")
+    if not isinstance(fit, SusieFit):
+        return ValueError("A locus must have one trait.")
+    return fit if fit.status <= Status.NOT_CONVERGED else ValueError(f"{fit.reason}.")
 
 
 def _first_fits(

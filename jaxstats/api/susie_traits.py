@@ -54,7 +54,7 @@ class Job(NamedTuple):
 
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:
-    """Leave an unconverged fit for the caller to report. Warning filters are not thread-safe."""
+    """Leave a failed or unconverged fit for the caller to report, as threads need."""
     token = _QUIET.set(True)
     try:
         yield
@@ -70,9 +70,11 @@ def fit_traits(layout: Layout, job: Job) -> Any:
         return fits
     with jax.enable_x64(True):
         fit = _conclude(layout, _room(layout, 1)[0], *job.run(job.prepare(0)))
+    if _QUIET.get():
+        return fit
     if fit.status > Status.NOT_CONVERGED:
         raise ValueError(f"{layout.function} failed: {fit.reason}.")
-    if not fit.converged and not _QUIET.get():
+    if not fit.converged:
         warnings.warn(f"{layout.function}: {fit.reason}.", ConvergenceWarning, stacklevel=3)
     return fit
 

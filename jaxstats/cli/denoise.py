@@ -1,17 +1,14 @@
 """`jaxstats denoise`."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
+from jaxstats.cli.options import option
 from jaxstats.pipelines.denoising.request import PixelOptions, Request, TableOptions
 
 _Method = Literal["crossfit", "ols", "ridge", "mean", "pca", "kernel"]
-
-
-def _option(metavar: str, text: str, **limits: Any) -> Any:
-    return typer.Option(metavar=metavar, help=text, show_default=False, **limits)
 
 
 def denoise(
@@ -19,49 +16,49 @@ def denoise(
         Path,
         typer.Argument(metavar="FILE", help="CSV, TSV, Parquet, expression BED or pixel FITS."),
     ],
-    out: Annotated[Path, _option("FILE", "The same table, or a light curve, corrected.")],
-    plot: Annotated[Path | None, _option("FILE", "Draw before and after: PNG, PDF or SVG.")] = None,
-    diagnostics: Annotated[Path | None, _option("FILE", "A table with a row per series.")] = None,
+    out: Annotated[Path, option("FILE", "The same table, or a light curve, corrected.")],
+    plot: Annotated[Path | None, option("FILE", "Draw before and after: PNG, PDF or SVG.")] = None,
+    diagnostics: Annotated[Path | None, option("FILE", "A table with a row per series.")] = None,
     target: Annotated[
-        list[str] | None, _option("COL", "Correct only this series. Repeatable.")
+        list[str] | None, option("COL", "Correct only this series. Repeatable.")
     ] = None,
     groups: Annotated[
         str | None,
-        _option("FILE", "Series and their groups, or a column. Siblings come from other groups."),
+        option("FILE", "Series and their groups, or a column. Siblings come from other groups."),
     ] = None,
     protect: Annotated[
-        list[str] | None, _option("COL", "A covariate whose effect must stay. Repeatable.")
+        list[str] | None, option("COL", "A covariate whose effect must stay. Repeatable.")
     ] = None,
-    covariates: Annotated[Path | None, _option("FILE", "Where --protect finds them.")] = None,
+    covariates: Annotated[Path | None, option("FILE", "Where --protect finds them.")] = None,
     mask: Annotated[
-        list[str] | None, _option("START:END", "Times to correct but not fit. Repeatable.")
+        list[str] | None, option("START:END", "Times to correct but not fit. Repeatable.")
     ] = None,
-    errors: Annotated[str | None, _option("COL", "Standard errors, to weight the fit.")] = None,
+    errors: Annotated[str | None, option("COL", "Standard errors, to weight the fit.")] = None,
     layout: Annotated[
         Literal["wide", "long", "rows"] | None,
         typer.Option(help="A series in each column, a value in each row, or a series in each row."),
     ] = None,
-    time: Annotated[str | None, _option("COL", "The times or samples.")] = None,
-    series: Annotated[str | None, _option("COL", "The series' names in a long table.")] = None,
-    value: Annotated[str | None, _option("COL", "The measurements in a long table.")] = None,
-    keep: Annotated[list[str] | None, _option("COL", "Only carry it through. Repeatable.")] = None,
-    use: Annotated[list[str] | None, _option("COL", "Treat it as a series. Repeatable.")] = None,
+    time: Annotated[str | None, option("COL", "The times or samples.")] = None,
+    series: Annotated[str | None, option("COL", "The series' names in a long table.")] = None,
+    value: Annotated[str | None, option("COL", "The measurements in a long table.")] = None,
+    keep: Annotated[list[str] | None, option("COL", "Only carry it through. Repeatable.")] = None,
+    use: Annotated[list[str] | None, option("COL", "Treat it as a series. Repeatable.")] = None,
     aperture: Annotated[
         str | None,
-        _option("ROW,COL[,SIZE]", "A square, from 0. Default: the file's own, or else 3 × 3."),
+        option("ROW,COL[,SIZE]", "A square, from 0. Default: the file's own, or else 3 × 3."),
     ] = None,
     margin: Annotated[
-        int | None, _option("N", "Pixels between aperture and siblings. Default: 1.", min=0)
+        int | None, option("N", "Pixels between aperture and siblings. Default: 1.", min=0)
     ] = None,
     quality_mask: Annotated[
         int | None,
-        _option("BITS", "Leave out cadences with these flags. Default: any.", min=0, max=2**32),
+        option("BITS", "Leave out cadences with these flags. Default: any.", min=0, max=2**32),
     ] = None,
     method: Annotated[_Method, typer.Option(help="How to predict the noise.")] = "crossfit",
-    penalty: Annotated[float | None, _option("X", "Default: chosen by held-out error.")] = None,
-    components: Annotated[int | None, _option("N", "For pca. Default: chosen likewise.")] = None,
-    lags: Annotated[int, _option("N", "Also use siblings this many points away.")] = 0,
-    folds: Annotated[int | None, _option("N", "Stretches of time to hold out in turn.")] = None,
+    penalty: Annotated[float | None, option("X", "Default: chosen by held-out error.")] = None,
+    components: Annotated[int | None, option("N", "For pca. Default: chosen likewise.")] = None,
+    lags: Annotated[int, option("N", "Also use siblings this many points away.")] = 0,
+    folds: Annotated[int | None, option("N", "Stretches of time to hold out in turn.")] = None,
     check_leak: Annotated[
         bool, typer.Option(help="Refuse siblings that carry the target's own signal.")
     ] = True,

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import typer
 
-from jaxstats.cli import denoise, study
+from jaxstats.cli import denoise, finemap, study
 
 app = typer.Typer(
     help="SuSiE fine-mapping and half-sibling regression in JAX.",
@@ -18,6 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(study.app, name="study")
+app.command()(finemap.finemap)
 app.command()(denoise.denoise)
 
 

@@ -5,13 +5,11 @@ from typing import Annotated, Literal
 
 import typer
 
+from jaxstats.cli.options import Scheduler
 from jaxstats.study.catalog import bundled, read_toml, write_template
 
 app = typer.Typer(help="Run replicate studies.", no_args_is_help=True)
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The --out of a run.")]
-Scheduler = Annotated[
-    str | None, typer.Option(metavar="ADDRESS", help="Work on the Dask cluster at this address.")
-]
 
 
 @app.command("list")

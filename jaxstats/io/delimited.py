@@ -5,7 +5,7 @@ import csv
 import itertools
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,12 +15,31 @@ from jaxstats.io.cells import NUMBER
 
 _SEPARATORS = "\t;,| "  # a tie goes to the first, since a comma may be a decimal mark
 _SAMPLED_LINES = 40
+_UNEVEN = b"  ", b"\t", b"\n ", b" \n", b" \r"
 _LINE = re.compile(r"[^\r\n]+")
+
+
+class Header(NamedTuple):
+    """The first row of a table, and where it lies in the text."""
+
+    names: list[str]
+    separator: str
+    start: int
+    end: int
 
 
 def parse(text: str) -> tuple[pa.Table, str]:
     """Return the trimmed cells and the separator, less any title and empty rows or columns."""
-    filled = (line for line in _LINE.finditer(text) if line[0].strip(_SEPARATORS))
+    names, separator, _, end = find_header(text)
+    columns = split(text[end:].encode(), separator, len(names), range(len(names)))
+    kept = [i for i, name in enumerate(names) if name or pc.max(columns[i]).as_py()]
+    return pa.table([columns[i] for i in kept], names=[names[i] for i in kept]), separator
+
+
+def find_header(text: str) -> Header:
+    """Find the separator, and the first row that is as full as those below it."""
+    lines = (line for line in _LINE.finditer(text) if not line[0].startswith("##"))
+    filled = (line for line in lines if line[0].strip(_SEPARATORS))
     sample = list(itertools.islice(filled, _SAMPLED_LINES))
     separator, rows = max(
         ((mark, [_fields(line[0], mark) for line in sample]) for mark in _SEPARATORS),
@@ -33,7 +52,7 @@ def parse(text: str) -> tuple[pa.Table, str]:
         for i, row in enumerate(rows)
         if width - 1 <= len(row) <= width + 1
         and sum(map(bool, row)) > max(len(used) / 2, len(used) > 2 or row[0] != "")
-        and not row[0].startswith(("# ", "##"))
+        and not row[0].startswith("# ")
     )
     start = next(headers, len(rows))
     if width < 2 or start + 1 >= len(rows):
@@ -44,19 +63,18 @@ def parse(text: str) -> tuple[pa.Table, str]:
     names = rows[start]
     if len(names) < width:  # R leaves out the name of its row labels
         names = [*names, ""] if len(used) < width else ["", *names]
-    names = names if any(names[width:]) else names[:width]
+    return Header(names if any(names[width:]) else names[:width], separator, *sample[start].span())
 
-    body = text[sample[start].end() :]
-    if separator == " ":
-        body = re.sub(r"(?m)^ +| +(?=\r?$)|(?<= ) +", "", body)
-    columns = [pc.utf8_trim_whitespace(column) for column in _split(body, separator, len(names))]
-    kept = [i for i, name in enumerate(names) if name or pc.max(columns[i]).as_py()]
-    table = pa.table([columns[i] for i in kept], names=[names[i] for i in kept])
-    suspects = pc.indices_nonzero(pc.equal(table[0], ""))
-    if len(suspects):
-        blank = pc.equal(pc.binary_join_element_wise(*table.columns, ""), "")
-        table = table.filter(pc.invert(blank))
-    return table, separator
+
+def split(body: bytes, separator: str, width: int, wanted: Sequence[int]) -> list[Any]:
+    """Return the trimmed cells of some columns, less the rows where all of those are empty."""
+    if separator == " " and any(gap in b"\n%s\n" % body for gap in _UNEVEN):
+        body = re.sub(rb"(?m)^ +| +(?=\r?$)|(?<= ) +", b"", body.replace(b"\t", b" "))
+    columns = [pc.utf8_trim_whitespace(cells) for cells in _read(body, separator, width, wanted)]
+    if pc.any(pc.equal(columns[0], "")).as_py():
+        filled = pc.not_equal(pc.binary_join_element_wise(*columns, ""), "")
+        columns = [cells.filter(filled) for cells in columns]
+    return columns
 
 
 def render(names: Sequence[str], columns: Sequence[Any], separator: str) -> str:
@@ -94,7 +112,7 @@ def _usual_width(rows: list[list[str]]) -> tuple[int, int]:
     return widths.most_common(1)[0] if widths else (1, 0)
 
 
-def _split(body: str, separator: str, width: int) -> list[Any]:
+def _read(body: bytes, separator: str, width: int, wanted: Sequence[int]) -> list[Any]:
     ragged = []
 
     def inspect(row: Any) -> str:
@@ -103,14 +121,17 @@ def _split(body: str, separator: str, width: int) -> list[Any]:
         return "skip"
 
     names = [str(i) for i in range(width)]
-    data = body.encode()
+    data = body or b"\n"
     table = pa.csv.read_csv(
         pa.BufferReader(data),
         pa.csv.ReadOptions(column_names=names, block_size=min(len(data) + 1, 2**28)),
         pa.csv.ParseOptions(
             delimiter=separator, newlines_in_values=True, invalid_row_handler=inspect
         ),
-        pa.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        pa.csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.string()),
+            include_columns=[names[i] for i in wanted],
+        ),
     )
     if ragged:
         raise ValueError(

@@ -26,7 +26,7 @@ from jaxstats.io import cells, delimited
 from jaxstats.runner.files import atomic_path
 
 Floats = npt.NDArray[np.float64]
-_PARQUET = (".parquet", ".pq")
+PARQUET = (".parquet", ".pq")
 _SEPARATOR_OF = {".csv": ",", ".tsv": "\t", ".tab": "\t", ".bed": "\t", ".txt": "\t"}
 
 
@@ -124,7 +124,7 @@ def read_table(path: Path, header_optional: bool = False) -> Table:
     """
     raw = path.read_bytes()
     try:
-        if table_suffix(path) in _PARQUET:
+        if table_suffix(path) in PARQUET:
             table = Table(path, pa.parquet.ParquetFile(pa.BufferReader(raw)).read())
         else:
             raw = gzip.decompress(raw) if path.suffix.lower() == ".gz" else raw
@@ -166,7 +166,7 @@ def _with_first_row(data: pa.Table) -> pa.Table:
 
 def check_table_name(path: Path) -> None:
     """Refuse a name that does not say which format to write."""
-    if table_suffix(path) not in (*_SEPARATOR_OF, *_PARQUET):
+    if table_suffix(path) not in (*_SEPARATOR_OF, *PARQUET):
         raise ValueError(f"{path}: end the name of a table in .csv, .tsv, .bed or .parquet.")
 
 
@@ -174,7 +174,7 @@ def write_table(table: Table, path: Path) -> None:
     """Write whole or not at all, in the format that the name says, and else as it was read."""
     check_table_name(path)
     with atomic_path(path) as scratch:
-        if table_suffix(path) in _PARQUET:
+        if table_suffix(path) in PARQUET:
             pa.parquet.write_table(_typed(table), scratch)
             return
         separator = _SEPARATOR_OF[table_suffix(path)]

@@ -22,7 +22,7 @@ class Table(NamedTuple):
 
 
 class Picture(NamedTuple):
-    """A Matplotlib figure, and what it shows."""
+    """A Matplotlib figure or the text of an SVG image, and what it shows."""
 
     figure: Any
     caption: str
@@ -116,6 +116,8 @@ def as_text(blocks: Iterable[Block]) -> str:
 
 
 def _embed(figure: Any) -> str:
+    if isinstance(figure, str):
+        return "data:image/svg+xml;base64," + base64.b64encode(figure.encode()).decode()
     image = io.BytesIO()
     figure.savefig(image, format="png", dpi=100)
     return "data:image/png;base64," + base64.b64encode(image.getvalue()).decode()

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 PARTIAL = ".partial-"
+_HASHED = 2**30
 
 
 @contextlib.contextmanager
@@ -27,6 +28,12 @@ def file_hash(path: Path) -> str:
     """Return a file's SHA-256."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def fingerprint(path: Path) -> str:
+    """Return a file's hash or, if reading it all would take long, its size and time."""
+    stat = path.stat()
+    return file_hash(path) if stat.st_size <= _HASHED else f"{stat.st_size}:{stat.st_mtime_ns}"
 
 
 def write_text(path: Path, text: str) -> None:

@@ -3,6 +3,8 @@
 import contextlib
 from collections.abc import Callable, Iterator
 
+Say = Callable[[str], None]  # tells the user how the input was understood
+
 
 @contextlib.contextmanager
 def progress_bar(title: str, total: int, show: bool | None) -> Iterator[Callable[[int], None]]:

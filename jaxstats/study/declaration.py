@@ -14,6 +14,7 @@ import pydantic
 from jaxstats.runner.files import file_hash
 from jaxstats.study.catalog import locate, read_toml
 from jaxstats.study.kinds.annotated import AnnotatedLoci
+from jaxstats.study.kinds.expression import ExpressionData
 from jaxstats.study.kinds.fixed_design import FixedDesign
 from jaxstats.study.kinds.regression import RegressionData
 from jaxstats.study.kinds.series import SeriesData
@@ -24,6 +25,7 @@ KINDS: dict[str, type[DataTable]] = {
     "regression": RegressionData,
     "fixed_design": FixedDesign,
     "series": SeriesData,
+    "expression": ExpressionData,
     "annotated_loci": AnnotatedLoci,
 }
 _MOST_CONDITIONS, _MOST_METHODS = 10_000, 200

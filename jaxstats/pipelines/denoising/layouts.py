@@ -11,8 +11,9 @@ from jaxstats.api.memory import require_memory
 from jaxstats.io.expression import is_expression_bed, split_expression_bed
 from jaxstats.io.tables import Floats, Table
 from jaxstats.pipelines.denoising import roles
-from jaxstats.pipelines.denoising.request import Say, TableOptions
+from jaxstats.pipelines.denoising.request import TableOptions
 from jaxstats.pipelines.denoising.timeline import as_times
+from jaxstats.runner.progress import Say
 
 _SUMMARY = r"(?i)(grand )?(total|sum|mean|average)s?:?"
 

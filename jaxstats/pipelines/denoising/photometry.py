@@ -13,8 +13,9 @@ from jaxstats.api.siblings import half_sibling
 from jaxstats.api.siblings_leak import refuse_leak
 from jaxstats.io.pixels import PixelFile, is_fits, read_pixel_file, write_light_curve
 from jaxstats.io.tables import Table, check_table_name, write_table
-from jaxstats.pipelines.denoising.request import Corrected, Request, Say
+from jaxstats.pipelines.denoising.request import Corrected, Request
 from jaxstats.pipelines.denoising.timeline import masked
+from jaxstats.runner.progress import Say
 
 _MARGIN = 1
 _OFF_CENTRE = 2.5  # pixels within which a cutout's own star is sought

@@ -8,8 +8,6 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jaxstats.api.siblings_fit import HalfSiblingFit
 
-Say = Callable[[str], None]
-
 
 @dataclasses.dataclass(frozen=True)
 class TableOptions:

@@ -8,9 +8,10 @@ import pyarrow as pa
 from jaxstats.io.pixels import is_fits
 from jaxstats.io.tables import Table, check_table_name, write_table
 from jaxstats.pipelines.denoising.photometry import denoise_pixels
-from jaxstats.pipelines.denoising.request import Request, Say, given
+from jaxstats.pipelines.denoising.request import Request, given
 from jaxstats.pipelines.denoising.tables import denoise_table
 from jaxstats.runner.files import atomic_path
+from jaxstats.runner.progress import Say
 
 _PICTURES = (".png", ".pdf", ".svg")
 

@@ -14,8 +14,9 @@ from jaxstats.io import cells
 from jaxstats.io.expression import by_sample
 from jaxstats.io.tables import check_table_name, find_name, read_table, write_table
 from jaxstats.pipelines.denoising.layouts import Layout, find_layout
-from jaxstats.pipelines.denoising.request import Corrected, Request, Say, TableOptions
+from jaxstats.pipelines.denoising.request import Corrected, Request, TableOptions
 from jaxstats.pipelines.denoising.timeline import masked
+from jaxstats.runner.progress import Say
 
 _ABSENT = ("", "NA")  # among labels, where "none" or "-" may be a level
 

@@ -10,8 +10,9 @@ import numpy as np
 import pydantic
 
 from jaxstats import core
-from jaxstats.api.arrays import Array, cross_products
+from jaxstats.api.arrays import Array
 from jaxstats.api.memory import require_memory
+from jaxstats.runner.products import cross_products
 from jaxstats.study.kinds.haplotypes import genotypes
 from jaxstats.study.kinds.linear import MOST_VARIABLES, LinearData, Products
 from jaxstats.study.kinds.selection import SELECTORS
@@ -112,17 +113,16 @@ def _prepare(path: Path | None, _version: Any, n: int, p: int, panel: int, seed:
 
 def _read_design(path: Path) -> Array:
     """Missing calls take their variant's mean."""
-    if path.suffix.lower() == ".bed":
-        import bed_reader
+    from jaxstats.io.genotypes import open_genotypes
+    from jaxstats.io.matrices import read_matrix
 
-        with bed_reader.open_bed(path) as panel:
-            _require_room(*panel.shape)
-            rows = np.asarray(panel.read(dtype="float64"))
-    else:
-        from jaxstats.io.matrices import read_matrix
-
-        rows = read_matrix(path)
-        _require_room(*rows.shape)
+    if path.name.lower().endswith((".bed", ".pgen", ".vcf", ".vcf.gz", ".bcf")):
+        file = open_genotypes(path)
+        variants = file.variants(None)
+        _require_room(file.sample_count, len(variants))
+        return file.read(variants).counts.T.astype(np.float64)
+    rows = read_matrix(path)
+    _require_room(*rows.shape)
     if np.isinf(rows).any():
         raise ValueError(f"{path} has infinite values. Replace them.")
     return np.ma.masked_invalid(rows).anom(0).filled(0) if np.isnan(rows).any() else rows

@@ -1,0 +1,13 @@
+"""Options that several commands share."""
+
+from typing import Annotated, Any
+
+import typer
+
+
+def option(metavar: str, text: str, **limits: Any) -> Any:
+    """Declare an option whose help says what its default is."""
+    return typer.Option(metavar=metavar, help=text, show_default=False, **limits)
+
+
+Scheduler = Annotated[str | None, option("ADDRESS", "Work on the Dask cluster at this address.")]

@@ -1,0 +1,198 @@
+"""Match summary statistics to an LD reference, and sign them on the alleles that it counts."""
+
+import collections
+import dataclasses
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import pandas as pd
+
+from jaxstats.io import strands
+from jaxstats.io.regions import sites
+from jaxstats.io.variants import NO_ID, look_up
+
+ABSENT, OTHER_ALLELES = "not in the LD reference", "other alleles in the LD reference"
+_LEAST_N = 2 / 3  # of the locus's 90th percentile
+_LEAST_LOCATED = 0.05
+
+
+class Reference(Protocol):
+    """What `read_ld` and `read_genotypes` return."""
+
+    @property
+    def variants(self) -> pd.DataFrame: ...
+    @property
+    def counts_minor(self) -> bool: ...
+    def correlations(self, rows: np.ndarray) -> np.ndarray: ...
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Harmonised:
+    """A locus that is ready for `susie_rss(z, R, n)`."""
+
+    variants: pd.DataFrame  # the statistics kept, in the order of R, and each one's `sign`
+    dropped: pd.DataFrame  # the others, each with its `reason`
+    R: np.ndarray
+
+    @property
+    def z(self) -> np.ndarray:
+        """The z-scores of the alleles that R counts."""
+        return np.asarray(self.variants.z.to_numpy() * self.variants.sign.to_numpy())
+
+    @property
+    def n(self) -> float:
+        """The median sample size, or NaN if the statistics have none."""
+        return float(self.variants.n.median()) if self.variants.n.notna().any() else np.nan
+
+
+class _Matches(NamedTuple):
+    """For each row of the statistics."""
+
+    place: np.ndarray  # in the reference
+    sign: np.ndarray
+    strand: np.ndarray  # one of those in `strands`
+    reason: np.ndarray  # empty for a match
+
+
+def harmonise(sumstats: pd.DataFrame, reference: Reference) -> Harmonised:
+    """Match one locus on position and both alleles. The manual states the rules."""
+    stats, panel = locate(sumstats, reference.variants)
+    if (panel.allele == "").all():
+        panel = _with_alleles(panel, stats, reference.counts_minor)
+    place, sign, strand, reason = _match(stats, panel)
+    if "problem" in panel:
+        problem = np.append(panel.problem.to_numpy(object), "")[place]
+        reason = np.where(reason == "", problem, reason)
+    n = stats.n.to_numpy()
+    if len(known := n[(reason == "") & (n > 0)]):
+        reason[(reason == "") & (n < _LEAST_N * np.quantile(known, 0.9))] = "sample size too small"
+
+    kept = np.flatnonzero(reason == "")
+    kept = kept[np.argsort(panel.row.to_numpy()[place[kept]])]
+    found, theirs = stats.take(kept), panel.take(place[kept])
+    R = reference.correlations(theirs.row.to_numpy()) if len(kept) else np.zeros((0, 0))
+    sign, strand, frequency = sign[kept], strand[kept], theirs.frequency.to_numpy()
+    own = found.frequency.to_numpy()
+    if reference.counts_minor and np.isnan(frequency).all():
+        sign = _on_minor(sign, own)
+    else:
+        counted = np.where(frequency > 0.5, -1, 1) if reference.counts_minor else 1
+        sign = strands.settle(sign, strand, own, frequency, found.z.to_numpy() * counted, R)
+        sign = sign * counted
+    named: dict[str, Any] = {
+        "variant_id": variant_names(theirs, found),
+        "sumstats_id": found.variant_id,
+    }
+    variants = found.assign(**named, sign=sign).reset_index(drop=True)
+    dropped = stats[reason != ""].assign(reason=reason[reason != ""])
+    return Harmonised(variants, dropped.reset_index(drop=True), R)
+
+
+def locate(stats: pd.DataFrame, panel: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Where a table has no positions, take those of the same IDs in the other."""
+    placed = [bool(table.position.any()) or table.empty for table in (stats, panel)]
+    if all(placed):
+        return stats, panel
+    if not any(placed):  # the order of the reference stands in
+        panel = panel.assign(position=panel.row + 1)
+    lacking, known = (panel, stats) if placed[0] else (stats, panel)
+    found = look_up(lacking.variant_id, known.variant_id)
+    if (count := (found >= 0).sum()) <= _LEAST_LOCATED * min(len(stats), len(panel)):
+        raise ValueError(
+            f"Only {count:,} IDs are in both the statistics and the LD reference, and one of them "
+            "has no positions to match on. Name the variants alike in both."
+        )
+    position = np.where(found >= 0, known.position.to_numpy()[found], 0)
+    filled = lacking.assign(chrom=known.chrom.array.take(found), position=position)
+    return (stats, filled) if placed[0] else (filled, panel)
+
+
+def variant_names(panel: pd.DataFrame, stats: pd.DataFrame | None = None) -> list[str]:
+    """Return a different name for each variant: its ID, or else its place and alleles."""
+    names = panel.variant_id.tolist()
+    if stats is not None:
+        own = stats.variant_id.tolist()
+        names = [
+            second if first in NO_ID else first for first, second in zip(names, own, strict=True)
+        ]
+    times = collections.Counter(names)
+    if unclear := [i for i, name in enumerate(names) if name in NO_ID or times[name] > 1]:
+        parts = panel[["chrom", "position", "other_allele", "allele"]].take(unclear)
+        for i, row in zip(unclear, parts.itertuples(False), strict=True):
+            names[i] = ":".join(map(str, row))
+    return list(names)
+
+
+def _match(stats: pd.DataFrame, panel: pd.DataFrame) -> _Matches:
+    at_site: dict[int, dict[tuple[str, str], int]] = {}
+    for row, (site, *pair) in enumerate(_keys(panel, "allele")):
+        at_site.setdefault(site, {}).setdefault((pair[0], pair[1]), row)
+    keys, reason = _keys(stats, "effect_allele"), stats.problem.to_numpy(object, copy=True)
+    crowded = collections.Counter(site for site, _, _ in {(s, *sorted(p)) for s, *p in keys})
+    place, sign, strand = (np.full(len(stats), fill) for fill in (-1, 1, strands.SILENT))
+    for i, (site, effect, other) in enumerate(keys):
+        if reason[i]:
+            continue
+        if not site % 2**32 or site not in at_site:
+            reason[i] = ABSENT
+            continue
+        pairs, direction = at_site[site], strands.SAME
+        if (effect, other) not in pairs and (other, effect) not in pairs:
+            if len(pairs) == 1 and crowded[site] == 1:  # or the complement could be a third allele
+                effect, other = strands.complement(effect), strands.complement(other)
+            direction = strands.OPPOSITE
+        straight, swapped = pairs.get((effect, other)), pairs.get((other, effect))
+        if "," in effect + other or (
+            straight is swapped is None and "," in "".join(map("".join, pairs))
+        ):
+            reason[i] = "multi-allelic"
+        elif (straight is swapped is None) or effect == other:
+            reason[i] = OTHER_ALLELES
+        elif straight is not None and swapped is not None and len(effect) != len(other):
+            reason[i] = "could be the insertion or the deletion"
+        else:
+            place[i], sign[i] = (swapped, -1) if straight is None else (straight, 1)
+            strand[i] = strands.evidence(effect, other, direction)
+    _drop_repeats(place, sign * stats.z.to_numpy(), reason)
+    return _Matches(place, sign, strand, reason)
+
+
+def _keys(table: pd.DataFrame, allele: str) -> list[tuple[Any, ...]]:
+    columns = sites(table.chrom, table.position), table[allele], table.other_allele
+    return list(zip(*(column.tolist() for column in columns), strict=True))
+
+
+def _drop_repeats(place: np.ndarray, z: np.ndarray, reason: np.ndarray) -> None:
+    """Keep one of the rows of a variant if they agree, and none if they don't."""
+    for repeated in np.flatnonzero(np.bincount(place[place >= 0]) > 1):
+        rows = np.flatnonzero(place == repeated)
+        if np.allclose(z[rows], z[rows[0]], rtol=1e-3, atol=1e-3):
+            reason[rows[1:]] = "repeats another row"
+        else:
+            reason[rows] = "rows with different statistics"
+
+
+def _with_alleles(panel: pd.DataFrame, stats: pd.DataFrame, counts_minor: bool) -> pd.DataFrame:
+    """A list of IDs has no alleles. Take ALT and REF from the statistics."""
+    if stats.empty:
+        return panel
+    own = stats.take(found := look_up(panel.variant_id, stats.variant_id))
+    effect, other, ref = (own[f"{k}_allele"].to_numpy(object) for k in ("effect", "other", "ref"))
+    known = (found >= 0) & (counts_minor | (ref == effect) | (ref == other))
+    if not known.any():
+        raise ValueError(
+            "The LD's variants are only IDs, and the statistics don't say which allele is REF. "
+            "Pass the .pvar or .bim file of the LD's genotypes with --ld-variants."
+        )
+    alt, ref = np.where(ref == effect, [other, effect], [effect, other])
+    return panel.assign(allele=np.where(known, alt, ""), other_allele=np.where(known, ref, ""))
+
+
+def _on_minor(sign: np.ndarray, frequency: np.ndarray) -> np.ndarray:
+    """Go by the statistics' frequencies. At a tie PLINK takes ALT for the minor allele."""
+    if np.isnan(frequency).any():
+        raise ValueError(
+            "The LD counts major or minor alleles, but some variants have no frequency to tell "
+            "which those are. Pass PLINK 2's .afreq file of its genotypes with --ld-variants."
+        )
+    return np.where(frequency == 0.5, sign, np.where(frequency < 0.5, 1, -1))

@@ -1,0 +1,1 @@
+"""From the files that geneticists have to credible sets."""

@@ -1,0 +1,112 @@
+"""The tables and the report of a run, written a locus at a time."""
+
+import contextlib
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jaxstats.io import delimited
+from jaxstats.io.regions import Region
+from jaxstats.pipelines.finemapping.fitting import OK, SITE
+from jaxstats.pipelines.finemapping.report import Report
+from jaxstats.runner.files import atomic_path
+
+TABLES = "variants.tsv", "credible_sets.tsv", "lbf.tsv", "dropped.tsv", "loci.tsv"
+OUTPUTS = *TABLES, "enrichment.tsv", "report.html"
+_SIGNED = "z", "posterior_mean"
+
+
+def write_outputs(
+    folder: Path,
+    loci: Iterable[tuple[Region, pa.Table]],
+    signed: bool,
+    enrichment: pa.Table | None,
+) -> pd.DataFrame:
+    """Write every file whole or not at all, and return the table of loci."""
+    rows, report = [], Report()
+    with contextlib.ExitStack() as stack:
+
+        def create(name: str) -> IO[bytes]:
+            return stack.enter_context(stack.enter_context(atomic_path(folder / name)).open("wb"))
+
+        files = {name: create(name) for name in TABLES}
+        for region, table in loci:
+            about = json.loads(table.schema.metadata[b"locus"])
+            rows.append(_locus_row(region, table, about))
+            report.add(rows[-1], table, about["sets"])
+            table = table.add_column(0, "locus", pa.repeat(str(region), table.num_rows))
+            for name in () if signed else _SIGNED:
+                unknown = pa.nulls(table.num_rows, pa.float64())
+                table = table.set_column(table.column_names.index(name), name, unknown)
+            for name, part in _parts(table, about).items():
+                _append(files[name], part)
+        summary = pa.Table.from_pylist(rows)
+        _append(files["loci.tsv"], summary)
+        if enrichment is not None:
+            _append(create("enrichment.tsv"), enrichment)
+        create("report.html").write(report.render(enrichment).encode())
+    frame: pd.DataFrame = summary.to_pandas()
+    return frame
+
+
+def _locus_row(region: Region, table: pa.Table, about: dict[str, Any]) -> dict[str, Any]:
+    kept = table.filter(pc.equal(table["reason"], ""))
+    strength = np.nan_to_num(np.abs(kept["z"].to_numpy()))
+    return {
+        "locus": str(region),
+        "chrom": region.chrom,
+        "start": region.start,
+        "end": region.end,
+        "status": about["status"],
+        "n": about["n"],
+        "variants": kept.num_rows,
+        "dropped": table.num_rows - kept.num_rows,
+        "sets": len(about["sets"]),
+        "lead": kept["variant_id"][int(strength.argmax())].as_py() if kept.num_rows else "",
+        "max_abs_z": float(strength.max()) if kept.num_rows else None,
+        "iterations": about.get("iterations"),
+        "suspects": ",".join(about["suspects"]),
+        "message": " ".join(filter(None, about["notes"])),
+    }
+
+
+def _parts(table: pa.Table, about: dict[str, Any]) -> dict[str, pa.Table]:
+    is_kept, site = pc.equal(table["reason"], ""), ["locus", *SITE]
+    kept = table.filter(is_kept) if about["status"] == OK else table.slice(0, 0)
+    sets = about["sets"]
+    members = table.take(pa.array([row for found in sets for row in found["rows"]], pa.int64()))
+    members, sizes = members.select([*site, "pip"]), [len(found["rows"]) for found in sets]
+    members = members.add_column(1, "cs", [np.repeat([s["effect"] + 1 for s in sets], sizes)])
+    members = members.append_column("size", [np.repeat(sizes, sizes)])
+    for name in ("coverage", "purity", "mean_purity"):
+        members = members.append_column(name, [np.repeat([found[name] for found in sets], sizes)])
+    factors = [name for name in table.column_names if name.startswith("lbf_")]
+    return {
+        "variants.tsv": kept.select([*site, "pip", "posterior_mean", "posterior_sd"]),
+        "credible_sets.tsv": members,
+        "lbf.tsv": kept.select(["locus", "variant_id", *factors]),
+        "dropped.tsv": table.filter(pc.invert(is_kept)).select([*site, "reason"]),
+    }
+
+
+def _append(file: IO[bytes], table: pa.Table) -> None:
+    if table.num_rows or not file.tell():
+        columns = list(map(_cells, table.column_names, table.columns))
+        header, _, body = delimited.render(table.column_names, columns, "\t").partition("\n")
+        file.write((body if file.tell() else f"{header}\n{body}").encode())
+
+
+def _cells(name: str, column: Any) -> Any:
+    if column.type in (pa.string(), pa.large_string()):
+        return delimited.as_cells(column.cast(pa.string()), "\t")
+    if column.type == pa.float64():
+        values = column.to_numpy()
+        short = values.round(6) if name.startswith("lbf_") else values.astype(np.float32)
+        column = pa.chunked_array([pa.array(short, from_pandas=True)])
+    return column.cast(pa.string()).fill_null("NA")

@@ -1,0 +1,65 @@
+"""The report of a fine-mapping run: a table of loci, and a plot of each."""
+
+import collections
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from jaxstats.plots.locus import locus_plot
+from jaxstats.plots.page import Block, Heading, Picture, Table, as_html
+
+_MOST_PLOTS, _MOST_ROWS, _MOST_MEMBERS = 500, 5000, 6
+_COLUMNS = "locus", "status", "lead", "variants", "dropped", "sets"
+
+
+class Report:
+    """Gathers what it shows of each locus in turn."""
+
+    def __init__(self) -> None:
+        self._rows: list[dict[str, Any]] = []
+        self._sections: list[list[Block]] = []
+
+    def add(self, row: dict[str, Any], table: pa.Table, sets: list[dict[str, Any]]) -> None:
+        """Take a locus. One with neither sets nor a message gets only a row."""
+        self._rows.append(row)
+        if len(self._sections) == _MOST_PLOTS or not (sets or row["message"]):
+            return
+        blocks: list[Block] = [Heading(f"{row['locus']}: {row['status']}"), row["message"]]
+        position, z, pip = (table[name].to_numpy() for name in ("position", "z", "pip"))
+        if np.isfinite(z).any():
+            members = {f"set {found['effect'] + 1}": np.array(found["rows"]) for found in sets}
+            caption = "Marginal association above, inclusion probability below."
+            blocks.append(Picture(locus_plot(position, z, pip, members), caption))
+        if sets:
+            header = ["set", "variants (PIP)", "size", "coverage", "purity"]
+            blocks.append(Table(header, [_set_row(found, table, pip) for found in sets], 2))
+        self._sections.append(blocks)
+
+    def render(self, enrichment: pa.Table | None) -> str:
+        """Return the page."""
+        statuses = collections.Counter(row["status"] for row in self._rows)
+        counts = ", ".join(f"{count:,} {status}" for status, count in statuses.items())
+        blocks: list[Block] = [
+            f"Loci: {counts}. Credible sets: {sum(r['sets'] for r in self._rows):,}."
+        ]
+        if len(self._sections) == _MOST_PLOTS or len(self._rows) > _MOST_ROWS:
+            blocks.append(
+                f"This page plots {_MOST_PLOTS} loci at most. The tables beside it hold all."
+            )
+        if enrichment is not None:
+            learnt = [
+                [a, *(f"{x:.3g}" for x in b)] for a, *b in map(dict.values, enrichment.to_pylist())
+            ]
+            blocks.append(Table(enrichment.column_names, learnt))
+        failed_first = sorted(self._rows, key=lambda row: row["status"] == "ok")[:_MOST_ROWS]
+        blocks.append(Table(_COLUMNS, [[str(r[key]) for key in _COLUMNS] for r in failed_first], 3))
+        return as_html("Fine-mapping", blocks + [b for section in self._sections for b in section])
+
+
+def _set_row(found: dict[str, Any], table: pa.Table, pip: np.ndarray) -> list[str]:
+    ranked = sorted(found["rows"], key=lambda row: -pip[row])
+    names = [f"{table['variant_id'][row]} ({pip[row]:.2f})" for row in ranked[:_MOST_MEMBERS]]
+    shown = ", ".join(names + ["…"] * (len(ranked) > _MOST_MEMBERS))
+    measures = f"{found['coverage']:.3f}", f"{found['purity']:.2f}"
+    return [str(found["effect"] + 1), shown, str(len(ranked)), *measures]

@@ -1,0 +1,112 @@
+"""Fine-map every locus, keeping each as it finishes."""
+
+import dataclasses
+import functools
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from jaxstats.pipelines.finemapping import priors
+from jaxstats.pipelines.finemapping.fitting import OK, Task, fit_locus
+from jaxstats.pipelines.finemapping.individuals import plan_individuals
+from jaxstats.pipelines.finemapping.loci import Plan
+from jaxstats.pipelines.finemapping.outputs import OUTPUTS, write_outputs
+from jaxstats.pipelines.finemapping.request import Request, flag
+from jaxstats.pipelines.finemapping.summaries import plan_summaries
+from jaxstats.runner.cluster import open_workers
+from jaxstats.runner.files import fingerprint
+from jaxstats.runner.hardware import find_hardware
+from jaxstats.runner.progress import Say, progress_bar
+from jaxstats.runner.store import Store, claim, encode
+
+_LOCI, _PRIOR = "loci", "prior"
+
+
+def finemap(
+    *,
+    out: str | os.PathLike[str],
+    scheduler: str | None = None,
+    progress: bool | None = None,
+    say: Say = print,
+    **options: Any,
+) -> pd.DataFrame:
+    """Do what `jaxstats finemap` does, and return the table of loci.
+
+    Args:
+        out: A folder for the results. A run that it already holds is resumed.
+        scheduler: The address of a Dask scheduler to run the loci on.
+        progress: Show a progress bar. Default: on a terminal or in a notebook.
+        say: Is told how the input was understood.
+        **options: The command's, with _ for -. `column` is a dictionary.
+    """
+    request = Request(**options)
+    with open_workers(scheduler) as workers:
+        (hardware,) = workers.map(find_hardware, [None])
+        plan = (plan_summaries if request.sumstats else plan_individuals)(request, say)
+        weigh = _prior(request, plan)
+        identity = _identity(request, plan) | hardware.identity()
+        with claim(Path(out), "finemap", identity, hardware.notes(), OUTPUTS) as store:
+            pending = _pending(store, len(plan.regions))
+            weights, enrichment = weigh(store)
+            tasks = (Task(index, plan.task(index), weights(index)) for index in pending)
+            fit = functools.partial(fit_locus, options=request.susie_options, hardware=hardware)
+            with progress_bar("loci", len(plan.regions), progress) as advance:
+                advance(len(plan.regions) - len(pending))
+                for index, payload in workers.map(fit, tasks):
+                    store.write(_LOCI, f"{index:08}", payload)
+                    advance(1)
+            loci = zip(plan.regions, map(store.read, store.paths(_LOCI).values()), strict=True)
+            return write_outputs(store.folder, loci, plan.signed, enrichment)
+
+
+def _identity(request: Request, plan: Plan) -> dict[str, Any]:
+    """Files count by their content, so that they may move between attempts."""
+    given = dataclasses.asdict(request) | {"regions": [list(region) for region in plan.regions]}
+    given["ld" if request.ld else "genotypes"] = [fingerprint(file) for file in plan.files]
+    described = {flag(k): fingerprint(v) if isinstance(v, Path) else v for k, v in given.items()}
+    return {name: value for name, value in described.items() if value is not None}
+
+
+def _pending(store: Store, count: int) -> list[int]:
+    """Return the loci still to fit. One that failed gets another try: memory may be free now."""
+    done, paths = set(), store.paths(_LOCI)
+    for name, table in store.intact(_LOCI):
+        if json.loads(table.schema.metadata[b"locus"])["status"] == OK:
+            done.add(int(name))
+        else:
+            paths[name].unlink()
+    return [index for index in range(count) if index not in done]
+
+
+_Prior = tuple[Callable[[int], pd.Series | None], pa.Table | None]
+
+
+def _prior(request: Request, plan: Plan) -> Callable[[Store], _Prior]:
+    """Read now, so that a faulty file stops the run at once. Learn once the folder is ours."""
+    if request.prior_weights:
+        known = priors.read_weights(request.prior_weights, plan.ids)
+        return lambda _: (lambda _: known, None)
+    if request.annotations:
+        annotations = priors.read_annotations(request.annotations, plan.ids)
+        return functools.partial(_learnt, plan, annotations, request.susie_options)
+    return lambda _: (lambda _: None, None)
+
+
+def _learnt(plan: Plan, annotations: pd.DataFrame, options: dict[str, Any], store: Store) -> _Prior:
+    if not (stored := dict(store.intact(_PRIOR))):
+        weights, enrichment = priors.learn_weights(plan, annotations, options)
+        flat = pd.concat(weights, names=["locus", "variant_id"]).rename("weight").reset_index()
+        columns = enrichment.reset_index().to_dict("list")
+        table = pa.Table.from_pandas(flat).replace_schema_metadata({"learnt": json.dumps(columns)})
+        store.write(_PRIOR, "weights", encode(table))
+        stored = {"weights": table}
+    frame = stored["weights"].to_pandas().set_index("variant_id")
+    by_locus = dict(list(frame.groupby("locus").weight))
+    none = pd.Series([], dtype=float)
+    learnt = pa.table(json.loads(stored["weights"].schema.metadata[b"learnt"]))
+    return lambda index: by_locus.get(index, none), learnt
