@@ -1,8 +1,9 @@
 PYTHON ?= python3
+FLAVOUR ?= cpu
 BIN := .venv/bin
 STUDIES := susie-two-variable susie-five-variable halfsib-weights
 
-.PHONY: studies install test lint benchmark gpu
+.PHONY: studies install test lint benchmark gpu locks docker-studies
 
 studies: install
 	@for study in $(STUDIES); do $(BIN)/jaxstats study run $$study || exit; echo; done
@@ -32,6 +33,22 @@ lint: install
 
 .peers/bin/Rscript:
 	micromamba create --yes --quiet --prefix ./.peers --channel conda-forge r-susier r-glmnet r-data.table
+
+# FLAVOUR=cuda runs them on the GPUs.
+docker-studies:
+	mkdir -p results
+	HOST_USER=$$(id -u):$$(id -g) docker compose --file docker/compose.yaml run --build --rm $(FLAVOUR)
+
+LOCK = $(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 \
+	--generate-hashes --no-header --no-annotate
+EXTRAS = --extra astro --extra cluster --extra genomics
+
+# Refresh the versions and hashes that the images install.
+locks: install
+	$(BIN)/python -m pip install --quiet uv
+	echo hatchling | $(LOCK) - --output-file docker/requirements-build.txt
+	$(LOCK) pyproject.toml $(EXTRAS) --output-file docker/requirements-cpu.txt
+	$(LOCK) pyproject.toml $(EXTRAS) --extra cuda --output-file docker/requirements-cuda.txt
 
 # lightkurve holds pandas back, so it gets an environment of its own.
 .peers/lightkurve/installed: | .peers/bin/Rscript

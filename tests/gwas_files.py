@@ -69,3 +69,9 @@ def results(out):
     """Return the PIPs by variant, and the sets."""
     sets = table(out, "credible_sets").groupby(["locus", "cs"]).variant_id
     return table(out, "variants").set_index("variant_id").pip, {frozenset(s) for _, s in sets}
+
+
+def example(folder):
+    """Return the example's statistics, under the names in `COLUMNS`."""
+    order = "chrom pos ea oa beta se eaf p id n".split()
+    return pd.read_csv(folder / "gwas.tsv", sep="\t").set_axis(order, axis=1)

@@ -2,16 +2,20 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
+from packaging.requirements import Requirement
 
 import jaxstats
+from jaxstats.cli.main import app
 
 ROOT = Path(__file__).parents[1]
 
@@ -28,12 +32,60 @@ def test_the_wheel_runs_a_bundled_study_outside_the_checkout(tmp_path):
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(site)
     assert [path.name for path in site.iterdir() if path.suffix != ".dist-info"] == ["jaxstats"]
+    assert (site / "jaxstats/py.typed").exists()
+    assert (site / "jaxstats/study/template.toml").exists()
     code = (
         "import jaxstats as j; print(j.__file__, j.run_study('susie-five-variable', replicates=9))"
     )
     printed = python("-c", code, cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(site)})
     assert str(site) in printed
     assert "(2) (3)" in printed
+
+
+def test_a_missing_extra_says_how_to_install_it(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    with pytest.raises(ValueError, match=r'pip install "\.\[cluster\]"'):
+        jaxstats.run_study("susie-five-variable", scheduler="tcp://127.0.0.1:1")
+
+
+def test_the_reference_names_everything_public():
+    reference = (ROOT / "docs/api.md").read_text()
+    for name in [*jaxstats.__all__, *jaxstats.core.__all__]:
+        assert re.search(rf"`(jaxstats\.)?{name}\b", reference), name
+        assert (getattr(jaxstats, name, None) or getattr(jaxstats.core, name)).__doc__
+
+
+def test_the_locks_cover_the_dependencies_with_hashes_and_no_addresses():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    for flavour in ("cpu", "cuda"):
+        lock = (ROOT / f"docker/requirements-{flavour}.txt").read_text()
+        pinned = dict(re.findall(r"(?m)^([\w.-]+)==(\S+).* \\\n +--hash", lock))
+        assert "://" not in lock
+        assert ("jax-cuda12-plugin" in pinned) == (flavour == "cuda")
+        for needed in map(Requirement, project["dependencies"]):
+            assert pinned[needed.name] in needed.specifier
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "study run susie-five-variable --replicates 99",
+        "finemap --sumstats examples/gwas.tsv --genotypes examples/panel",
+        "denoise examples/weights.csv",
+    ],
+)
+def test_a_second_run_compiles_nothing(cli, tmp_path, monkeypatch, command):
+    monkeypatch.chdir(ROOT)
+    monkeypatch.setitem(cli.environment, "JAX_EXPLAIN_CACHE_MISSES", "1")
+    monkeypatch.setitem(cli.environment, "XDG_CACHE_HOME", str(tmp_path))
+    runs = [cli(*command.split(), "--out", tmp_path / f"{run}.csv") for run in range(2)]
+    assert [run.returncode for run in runs] == [0, 0]
+    assert ["PERSISTENT COMPILATION CACHE MISS" in run.stderr for run in runs] == [True, False]
+
+
+def test_info_names_the_versions_and_devices(cli):
+    printed = cli("info").stdout
+    assert all(word in printed for word in (jax.__version__, jax.default_backend(), "float64"))
 
 
 def test_the_command_line_starts_without_heavy_imports():
@@ -52,16 +104,23 @@ def test_everyday_functions_send_tracers_to_the_core():
 
 
 @pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+    "page", sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]), ids=lambda p: p.name
 )
 def test_the_manual_runs_and_its_links_resolve(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.setenv("MPLBACKEND", "agg")
     text, namespace = page.read_text(), {"__name__": "__main__"}
-    for language, code in re.findall(r"```(python|toml)\n(.*?)```", text, re.DOTALL):
+    for language, code in re.findall(r"```(python|toml|sh)\n(.*?)```", text, re.DOTALL):
         if language == "python":
             exec(compile(code, page.name, "exec"), namespace)
+        elif language == "sh":  # a block marked "console" needs more than this machine has
+            for line in re.findall(r"(?m)^jaxstats (.*)", code):
+                app(shlex.split(line, comments=True), standalone_mode=False)
         elif name := re.match(r"# (\S+\.toml)\n", code):  # a file that the page goes on to use
             Path(name[1]).write_text(code)
-    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert (page.parent / target).exists()
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        linked = page.parent / target if target else page
+        assert linked.exists()
+        headings = re.findall(r"(?m)^#+ (.*)", linked.read_text()) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w ]", "", h).lower().replace(" ", "-") for h in headings]

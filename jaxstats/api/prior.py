@@ -16,7 +16,7 @@ from jaxstats.api.staging import pad
 from jaxstats.api.susie_fit import SusieFit
 from jaxstats.api.susie_samples import susie
 from jaxstats.api.susie_summaries import susie_rss
-from jaxstats.api.susie_traits import FailedTraitWarning, quietly
+from jaxstats.api.susie_traits import FailedTraitWarning, one_of_many_loci
 from jaxstats.core import Status, enrichment
 from jaxstats.runner.pool import core_count, map_in_order
 
@@ -102,7 +102,7 @@ def _fit(locus: Any, options: dict[str, Any]) -> SusieFit | ValueError:
     if not isinstance(locus, Mapping):
         locus = dict(zip(("z", "R", "n"), locus, strict=False))
     try:
-        with quietly():
+        with one_of_many_loci():
             fit = (susie if "X" in locus else susie_rss)(**options | dict(locus))
     except ValueError as error:
         return error

@@ -16,7 +16,7 @@ from jaxstats.api.arrays import (
 from jaxstats.api.design import stage_design
 from jaxstats.api.labels import align, labels_of
 from jaxstats.api.susie_options import check_options, pad_options
-from jaxstats.api.susie_traits import Job, Layout, fit_traits
+from jaxstats.api.susie_traits import Job, Layout, compiled, fit_traits
 from jaxstats.core.ibss.models import fit_samples, samples_options
 from jaxstats.core.ibss.samples import gram_pays, prepare_samples
 
@@ -72,7 +72,7 @@ def susie(X: Any, y: Any, *, intercept: bool = True, covariates: Any = None, **o
         return outcome
 
     def run(outcome: Any) -> tuple[Any, None]:
-        return fit_samples(variables, prepared, outcome, present, chosen), None
+        return compiled(fit_samples)(variables, prepared, outcome, present, chosen), None
 
     job = Job(check, run, len(outcomes) if Y.ndim == 2 else None, traits)
     return fit_traits(Layout("susie", p, chosen, names, covariate_names), job)

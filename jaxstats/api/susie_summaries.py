@@ -19,7 +19,7 @@ from jaxstats.api.labels import Labels, align, describe, labels_of
 from jaxstats.api.memory import require_memory
 from jaxstats.api.staging import pad
 from jaxstats.api.susie_options import check_options, pad_options
-from jaxstats.api.susie_traits import Job, Layout, fit_traits
+from jaxstats.api.susie_traits import Job, Layout, compiled, fit_traits
 from jaxstats.api.symmetric import LD, SymmetricMatrix
 from jaxstats.core.ibss.association import Association
 from jaxstats.core.ibss.models import (
@@ -170,7 +170,8 @@ def susie_rss(
 
     def run(trait: Association) -> tuple[Any, Any]:
         spectrum = ld.spectrum(~np.isnan(trait.z)) if chosen.infinitesimal else None
-        return fit_association(trait, ld.matrix, spectrum, z_method, bool(check_ld), chosen)
+        fit = compiled(fit_association, "z_method", "check_ld")
+        return fit(trait, ld.matrix, spectrum, z_method, bool(check_ld), chosen)
 
     return fit_traits(Layout("susie_rss", ld.p, chosen, traits.names), traits.job(check, run))
 

@@ -5,7 +5,7 @@ import contextvars
 import dataclasses
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
 import numpy as np
@@ -18,11 +18,13 @@ from jaxstats.api.memory import require_memory
 from jaxstats.api.staging import padded_size
 from jaxstats.api.susie_fit import CredibleSet, SusieFit, SusieFits
 from jaxstats.core import Status, SusieOptions
+from jaxstats.core.compiling import hasty
 from jaxstats.core.ld.consistency import judge_windows
 from jaxstats.runner.pool import core_count, map_in_order
 
+T = TypeVar("T", bound=Callable[..., Any])
 _BATCH_ENTRIES = 2**23  # in each (traits, L, p) array of a batch on an accelerator
-_QUIET = contextvars.ContextVar("quiet", default=False)
+_MANY_LOCI = contextvars.ContextVar("many_loci", default=False)
 _BY_VARIABLE = ("pip", "coef", "x_scale", "theta")
 _BY_EFFECT = ("alpha", "mu", "mu2", "lbf_variable")
 _WHOLE = ("lbf", "V", "covariate_coef")
@@ -53,13 +55,18 @@ class Job(NamedTuple):
 
 
 @contextlib.contextmanager
-def quietly() -> Iterator[None]:
-    """Leave a failed or unconverged fit for the caller to report, as threads need."""
-    token = _QUIET.set(True)
+def one_of_many_loci() -> Iterator[None]:
+    """Leave a fit's failure for the caller to report, and compile hastily, as sizes vary."""
+    token = _MANY_LOCI.set(True)
     try:
         yield
     finally:
-        _QUIET.reset(token)
+        _MANY_LOCI.reset(token)
+
+
+def compiled(kernel: T, *static: str) -> T:
+    """Return the kernel, or its hasty twin for one of many loci."""
+    return cast(T, hasty(kernel, *static)) if _MANY_LOCI.get() else kernel
 
 
 def fit_traits(layout: Layout, job: Job) -> Any:
@@ -70,7 +77,7 @@ def fit_traits(layout: Layout, job: Job) -> Any:
         return fits
     with jax.enable_x64(True):
         fit = _conclude(layout, _room(layout, 1)[0], *job.run(job.prepare(0)))
-    if _QUIET.get():
+    if _MANY_LOCI.get():
         return fit
     if fit.status > Status.NOT_CONVERGED:
         raise ValueError(f"{layout.function} failed: {fit.reason}.")
@@ -143,7 +150,7 @@ def _room(layout: Layout, count: int) -> Array:
 
 def _conclude(layout: Layout, room: Array, result: Any, windows: Any) -> SusieFit:
     """Judge the windows, and take the padding off the result."""
-    if windows is not None and (verdict := judge_windows(windows)).refused:
+    if windows is not None and (verdict := compiled(judge_windows)(windows)).refused:
         reason, suspects = explain(verdict, windows, layout.names)
         return dataclasses.replace(_failed(layout, Status.LD_MISMATCH, reason), suspects=suspects)
     result = jax.tree.map(np.asarray, result)

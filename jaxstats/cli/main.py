@@ -1,5 +1,6 @@
 """The `jaxstats` command."""
 
+import gc
 import io
 import os
 import sys
@@ -22,9 +23,19 @@ app.command()(finemap.finemap)
 app.command()(denoise.denoise)
 
 
+@app.command()
+def info() -> None:
+    """Print the versions, the devices and the precision."""
+    from jaxstats.runner.hardware import describe_machine
+
+    for name, value in describe_machine().items():
+        print(f"{name:10} {value}")
+
+
 def main() -> None:
     """Run a command, and report bad input without a traceback."""
     _keep_compiled_programs()
+    gc.set_threshold(100_000)  # importing and tracing make many objects, and little garbage
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that it can't show is no reason to stop
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -5,11 +5,16 @@ from typing import Annotated, Literal
 
 import typer
 
-from jaxstats.cli.options import Scheduler
+from jaxstats.cli.options import Scheduler, option
 from jaxstats.study.catalog import bundled, read_toml, write_template
 
 app = typer.Typer(help="Run replicate studies.", no_args_is_help=True)
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The --out of a run.")]
+Replicates = Annotated[int | None, option("N", "Default: the study's own.")]
+Seed = Annotated[int | None, option("S", "Default: the study's own.")]
+Out = Annotated[Path | None, option("DIR", "Keep the results here, or resume.")]
+Device = Annotated[Literal["cpu", "gpu"] | None, typer.Option(help="Default: any GPUs there are.")]
+Precision = Literal["float64", "float32"]
 
 
 @app.command("list")
@@ -32,34 +37,34 @@ def run(
     study: Annotated[
         str, typer.Argument(metavar="NAME_OR_FILE", help="A bundled study or a TOML file.")
     ],
-    replicates: Annotated[int | None, typer.Option(help="Default: the study's own.")] = None,
-    seed: Annotated[int | None, typer.Option(help="Default: the study's own.")] = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Keep the results here, or resume.")
-    ] = None,
-    device: Annotated[
-        Literal["cpu", "gpu"] | None, typer.Option(help="Default: all GPUs, if there are any.")
-    ] = None,
-    precision: Literal["float64", "float32"] = "float64",
+    replicates: Replicates = None,
+    seed: Seed = None,
+    out: Out = None,
+    device: Device = None,
+    precision: Precision = "float64",
     scheduler: Scheduler = None,
-    chunk_size: Annotated[
-        int | None, typer.Option(help="The most replicates in a chunk. Default: by memory.")
-    ] = None,
+    chunk_size: Annotated[int | None, option("N", "The most replicates in a chunk.")] = None,
 ) -> None:
     """Run a study and print its tables."""
+    given = dict(locals())
     from jaxstats.study.engine import run_study
 
-    result = run_study(
-        study,
-        replicates=replicates,
-        seed=seed,
-        out=out,
-        device=device,
-        precision=precision,
-        scheduler=scheduler,
-        chunk_size=chunk_size,
-    )
-    print(result)
+    print(run_study(**given), flush=True)
+
+
+@app.command("all")
+def run_all(
+    replicates: Replicates = None,
+    seed: Seed = None,
+    out: Out = None,
+    device: Device = None,
+    precision: Precision = "float64",
+    scheduler: Scheduler = None,
+) -> None:
+    """Run every bundled study, each into a folder of its name."""
+    for name in bundled():
+        run(name, replicates, seed, out and out / name, device, precision, scheduler)
+        print()
 
 
 @app.command()

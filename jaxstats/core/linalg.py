@@ -5,6 +5,7 @@ When every thread of the pool does that at once, the process hangs. So on a CPU 
 is decomposed one matrix at a time; callers get their parallelism from threads instead.
 """
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,11 @@ import jax.numpy as jnp
 from jax.custom_batching import sequential_vmap
 
 from jaxstats.core.numerics import divide
+
+
+def may_hang_in_threads(lowered: jax.stages.Lowered) -> bool:
+    """Whether a program batches LAPACK calls all the same, so that copies must take turns."""
+    return bool(re.search(r'@lapack_.*num_batch_dims = "[1-9]', lowered.as_text()))
 
 
 def _one_at_a_time(decompose: Callable[[jax.Array], Any]) -> Callable[[jax.Array], Any]:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -15,7 +16,6 @@ from jaxstats.io.cells import NUMBER
 
 _SEPARATORS = "\t;,| "  # a tie goes to the first, since a comma may be a decimal mark
 _SAMPLED_LINES = 40
-_UNEVEN = b"  ", b"\t", b"\n ", b" \n", b" \r"
 _LINE = re.compile(r"[^\r\n]+")
 
 
@@ -68,7 +68,7 @@ def find_header(text: str) -> Header:
 
 def split(body: bytes, separator: str, width: int, wanted: Sequence[int]) -> list[Any]:
     """Return the trimmed cells of some columns, less the rows where all of those are empty."""
-    if separator == " " and any(gap in b"\n%s\n" % body for gap in _UNEVEN):
+    if separator == " " and _unevenly_spaced(body):
         body = re.sub(rb"(?m)^ +| +(?=\r?$)|(?<= ) +", b"", body.replace(b"\t", b" "))
     columns = [pc.utf8_trim_whitespace(cells) for cells in _read(body, separator, width, wanted)]
     if pc.any(pc.equal(columns[0], "")).as_py():
@@ -77,24 +77,38 @@ def split(body: bytes, separator: str, width: int, wanted: Sequence[int]) -> lis
     return columns
 
 
-def render(names: Sequence[str], columns: Sequence[Any], separator: str) -> str:
-    """Join columns of cells that are ready to be written."""
+def render(names: Sequence[str], columns: Sequence[Any], separator: str) -> bytes:
+    """Join a header, and columns of cells that are ready to be written."""
     header = separator.join(as_cells(pa.array(names, pa.string()), separator).to_pylist())
-    between = pa.scalar(separator, columns[0].type)
-    lines = pc.binary_join_element_wise(*columns, between).to_pylist()
-    return "\n".join([header, *lines, ""])
+    return f"{header}\n".encode() + lines(columns, separator)
+
+
+def lines(columns: Sequence[Any], separator: str) -> bytes:
+    """Join the cells of each row."""
+    if not columns:
+        return b""
+    rows = pc.binary_join_element_wise(*columns, pa.scalar(separator, columns[0].type))
+    return "\n".join([*rows.to_pylist(), ""]).encode()
 
 
 def as_cells(text: Any, separator: str) -> Any:
     """Quote text where needed, and keep a spreadsheet from running it as a formula."""
+    starts, needed = r"^[=+\-@\t\r].", f'["\r\n{separator}]' + "|^$" * (separator == " ")
+    if not pc.any(pc.match_substring_regex(pc.unique(text), f"{starts}|{needed}")).as_py():
+        return text
     formula = pc.and_not(
-        pc.match_substring_regex(text, r"^[=+\-@\t\r]."),
+        pc.match_substring_regex(text, starts),
         pc.match_substring_regex(pc.replace_substring(text, ",", "."), NUMBER),
     )
     text = pc.if_else(formula, pc.binary_join_element_wise("'", text, ""), text)
     quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
-    needed = f'["\r\n{separator}]' + "|^$" * (separator == " ")
     return pc.if_else(pc.match_substring_regex(text, needed), quoted, text)
+
+
+def _unevenly_spaced(body: bytes) -> bool:
+    codes = np.frombuffer(body, np.uint8)
+    beside = np.maximum(codes[1:], codes[:-1]) == ord(" ")  # a space next to any white space
+    return bool(beside.any()) or b"\t" in body or body.startswith(b" ") or body.endswith(b" ")
 
 
 def _fields(line: str, separator: str) -> list[str]:

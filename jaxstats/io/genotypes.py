@@ -55,15 +55,16 @@ class GenotypeFile(abc.ABC):
         """Return shape (variants, samples) in float32, negative or NaN where a call is missing."""
 
     def read(self, variants: pd.DataFrame, samples: np.ndarray | None = None) -> Genotypes:
-        """Read some of the variants listed, for the samples at some positions or for all."""
+        """Read some of the variants listed, for all samples or those at increasing positions."""
         single = ~variants.allele.str.contains(",", regex=False).to_numpy(bool)
-        counts = np.zeros((len(variants), self.sample_count), np.float32)
         with reading(self.files[0]):
             if single.all() and len(variants):
                 counts = self._counts(variants)
-            elif single.any():
-                counts[single] = self._counts(variants[single])
-        counts = counts if samples is None else counts.take(samples, 1)
+            else:
+                counts = np.zeros((len(variants), self.sample_count), np.float32)
+                counts[single] = self._counts(variants[single]) if single.any() else 0
+        if samples is not None and len(samples) < self.sample_count:
+            counts = counts.take(samples, 1)
         called = np.ones(len(counts))
         for row in np.flatnonzero(~(counts.min(1) >= 0)):
             known = counts[row] >= 0

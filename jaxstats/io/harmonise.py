@@ -125,10 +125,10 @@ def variant_names(panel: pd.DataFrame, stats: pd.DataFrame | None = None) -> lis
 
 def _match(stats: pd.DataFrame, panel: pd.DataFrame) -> _Matches:
     at_site: dict[int, dict[tuple[str, str], int]] = {}
-    for row, (site, *pair) in enumerate(_keys(panel, "allele")):
-        at_site.setdefault(site, {}).setdefault((pair[0], pair[1]), row)
+    for row, key in enumerate(_keys(panel, "allele")):
+        at_site.setdefault(key[0], {}).setdefault(key[1:], row)
     keys, reason = _keys(stats, "effect_allele"), stats.problem.to_numpy(object, copy=True)
-    crowded = collections.Counter(site for site, _, _ in {(s, *sorted(p)) for s, *p in keys})
+    crowded = collections.Counter(key[0] for key in keys)
     place, sign, strand = (np.full(len(stats), fill) for fill in (-1, 1, strands.SILENT))
     for i, (site, effect, other) in enumerate(keys):
         if reason[i]:

@@ -86,7 +86,7 @@ class SumstatsFile:
         parts = list(self._file.map(columns, work))
         if not sum(count for count, _ in parts):
             raise ValueError(f"{self._file.path} has no rows of an additive test (TEST = ADD).")
-        return pa.concat_tables(table for _, table in parts)
+        return pa.concat_tables(table for _, table in parts).combine_chunks()
 
     def _convert(self, block: pa.Table) -> pa.Table:
         effect, other, ref, alt = (

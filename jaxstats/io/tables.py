@@ -180,7 +180,7 @@ def write_table(table: Table, path: Path) -> None:
         separator = _SEPARATOR_OF[table_suffix(path)]
         if table.separator and table_suffix(path) == table_suffix(table.path):
             separator = table.separator
-        encoded = delimited.render(table.names, _written(table, separator), separator).encode()
+        encoded = delimited.render(table.names, _written(table, separator), separator)
         zipped = path.suffix.lower() == ".gz"
         scratch.write_bytes(gzip.compress(encoded, 1, mtime=0) if zipped else encoded)
 

@@ -46,7 +46,7 @@ def read_variants(path: Path, regions: Sequence[Region] | None = None) -> tuple[
         part.set_column(0, "row", pc.add(part["row"], start))
         for start, (_, part) in zip(starts, blocks, strict=False)
     )
-    return table.to_pandas(), int(starts[-1])
+    return table.combine_chunks().to_pandas(), int(starts[-1])
 
 
 def as_variants(block: pa.Table) -> pd.DataFrame:

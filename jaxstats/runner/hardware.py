@@ -1,5 +1,6 @@
 """Which devices compute, in which precision and with which packages."""
 
+import collections
 import dataclasses
 import functools
 import importlib.metadata
@@ -7,6 +8,8 @@ import platform
 from typing import Any
 
 import jax
+
+from jaxstats.runner.pool import core_count
 
 PRECISIONS = ("float64", "float32")
 _DECISIVE = ("jaxstats", "jax", "jaxlib")
@@ -67,6 +70,17 @@ def find_hardware(device: str | None = None, precision: str = "float64") -> Hard
     first = local_devices(device)[0]
     memory = None if first.platform == "cpu" else (first.memory_stats() or {}).get("bytes_limit")
     return Hardware(first.platform, precision, first.device_kind, memory, _versions())
+
+
+def describe_machine() -> dict[str, str]:
+    """Return what a bug report needs."""
+    devices = collections.Counter(f"{d.platform} ({d.device_kind})" for d in local_devices(None))
+    own = jax.dtypes.canonicalize_dtype(float)
+    return dict(_versions()) | {
+        "system": f"{platform.system()} {platform.machine()}, {core_count()} cores",
+        "devices": ", ".join(f"{count} × {name}" for name, count in devices.items()),
+        "precision": f"float64; jaxstats.core follows its inputs, by default {own}",
+    }
 
 
 @functools.cache

@@ -1,10 +1,34 @@
 """Large matrix products on the host."""
 
-import numpy as np
+import contextlib
+from typing import Any
 
-_WIDEST_SYMMETRIC = 8192
+import numpy as np
+import threadpoolctl
+
+from jaxstats.runner.pool import core_count
+
+_STRIPE = 4096
+
+
+def sharing_cores(tasks: int) -> contextlib.AbstractContextManager[Any]:
+    """Give BLAS each task's share of the cores. With more, its threads spin and take turns."""
+    limits: contextlib.AbstractContextManager[Any]
+    limits = threadpoolctl.threadpool_limits(max(core_count() // max(tasks, 1), 1), "blas")
+    return limits
 
 
 def cross_products(X: np.ndarray) -> np.ndarray:
-    """Return X'X. For a very wide X, a copy avoids a routine of OpenBLAS that crashes on it."""
-    return np.asarray((X.T.copy() if X.shape[1] > _WIDEST_SYMMETRIC else X.T) @ X)
+    """Return X'X, a stripe of its lower triangle at a time.
+
+    All at once, it crashes in OpenBLAS when X is very wide.
+    """
+    p = X.shape[1]
+    products = np.empty((p, p), X.dtype)
+    for top in range(0, p, _STRIPE):
+        end = top + _STRIPE
+        stripe = X[:, top:end]
+        np.matmul(stripe.T, X[:, :top], out=products[top:end, :top])
+        products[top:end, top:end] = stripe.T @ stripe
+        products[:top, top:end] = products[top:end, :top].T
+    return products

@@ -13,8 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxstats.core import Status
+from jaxstats.core.compiling import hasty_options
+from jaxstats.core.linalg import may_hang_in_threads
 from jaxstats.core.numerics import kernel
-from jaxstats.runner.compiling import compile_quickly, may_hang_in_threads
 from jaxstats.runner.hardware import Hardware, local_devices
 from jaxstats.study.model import Condition
 from jaxstats.study.records import Record, Records, keep_examples
@@ -126,8 +127,9 @@ class Program:
                 shared, key = jax.device_put((self._shared, np.zeros(2, np.uint32)), device)
                 chunk: Any = kernel()(self._trace_chunk)
                 lowered = chunk.lower(shared, key, np.uint32(0), np.int32(0))
-                quick = self.block > 1 and device.platform == "cpu"
-                compiled = compile_quickly(lowered) if quick else lowered.compile()
+                compiled = lowered.compile(
+                    hasty_options(device.platform) if self.block > 1 else None
+                )
                 self._compiled[device] = compiled, shared, may_hang_in_threads(lowered)
         found: tuple[Any, Any, bool] = self._compiled[device]
         return found

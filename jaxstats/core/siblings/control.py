@@ -1,46 +1,22 @@
 """Control flow that skips work which the data don't need."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, cast
 
 import jax
 from jax.custom_batching import custom_vmap
 
+from jaxstats.core.compiling import hasty
 from jaxstats.core.numerics import kernel, select
 
 P = ParamSpec("P")
 T = TypeVar("T")
 _CACHED = 2**17  # elements that a batch may hold and still be quicker than a loop
-# On a CPU this nearly halves the compile time, and these kernels run no slower.
-_QUICK = {"xla_cpu_use_fusion_emitters": False}
 
 
 def stage(*static: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
-    """Like `kernel`, but compiled more quickly when called outside any transformation."""
-
-    def decorate(function: Callable[P, T]) -> Callable[P, T]:
-        nested = kernel(*static)(function)
-        alone = jax.jit(nested, static_argnames=static, compiler_options=_QUICK)
-
-        @functools.wraps(function)
-        def run(*args: P.args, **kwargs: P.kwargs) -> T:
-            leaves = [jax.device_put(0), *jax.tree.leaves((args, kwargs))]
-            traced = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
-            return (nested if traced or not _quick_exists() else alone)(*args, **kwargs)
-
-        return run
-
-    return decorate
-
-
-@functools.cache
-def _quick_exists() -> bool:
-    try:
-        jax.jit(lambda: (), compiler_options=_QUICK).lower().compile()
-    except jax.errors.JaxRuntimeError:
-        return False
-    return jax.default_backend() == "cpu"
+    """Like `kernel`, but compiled hastily."""
+    return lambda function: hasty(kernel(*static)(function), *static)
 
 
 @custom_vmap

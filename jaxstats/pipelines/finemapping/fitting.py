@@ -13,7 +13,7 @@ from jaxstats.api.ld_check import OVERRIDE
 from jaxstats.api.susie_fit import SusieFit
 from jaxstats.api.susie_samples import susie
 from jaxstats.api.susie_summaries import susie_rss
-from jaxstats.api.susie_traits import quietly
+from jaxstats.api.susie_traits import one_of_many_loci
 from jaxstats.core import Status
 from jaxstats.pipelines.finemapping.loci import Prepared, Refusal
 from jaxstats.pipelines.finemapping.priors import weights_for
@@ -68,7 +68,7 @@ def fit_locus(task: Task, options: dict[str, Any], hardware: Hardware) -> tuple[
 
 def _fit(locus: Prepared, options: dict[str, Any], about: dict[str, Any]) -> SusieFit:
     model: Any = susie if "X" in locus.arguments else susie_rss
-    with quietly():
+    with one_of_many_loci():
         fit: SusieFit = model(**locus.arguments, **options)
         if fit.status == Status.OK and (count := _beyond_panel_error(fit, locus.panel_error)):
             before, fit = len(fit.sets), model(**locus.arguments, **options | {"L": count})
@@ -109,7 +109,7 @@ def _table(locus: Prepared | None, fit: SusieFit | None, L: int) -> pa.Table:
     """Return the variants that were fitted, in the order of the fit, and then those dropped."""
     parts = [locus.variants, locus.dropped] if locus else []
     columns: dict[str, Any] = {
-        name: pa.chunked_array([pa.array(part[name].to_numpy(), kind) for part in parts], kind)
+        name: pa.chunked_array([pa.array(part[name], kind) for part in parts], kind)
         for name, kind in SITE.items()
     }
     count, total = len(locus.variants) if locus else 0, len(columns["z"])

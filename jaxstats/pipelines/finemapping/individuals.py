@@ -114,7 +114,11 @@ def _prepare(
     table = genotypes.variants.assign(
         variant_id=variant_names(panel), sumstats_id=panel.variant_id, effect_allele=panel.allele
     )
-    X, y, C = genotypes.counts[usable], y[measured], C[measured]
+    X, y, C = (
+        genotypes.counts if usable.all() else genotypes.counts[usable],
+        y[measured],
+        C[measured],
+    )
     kept = table[usable].assign(z=_marginal_z(X, y, C), sign=1).reset_index(drop=True)
     dropped = table[~usable].assign(z=np.nan).rename(columns={"problem": "reason"})
     if kept.empty:
@@ -140,7 +144,7 @@ def _marginal_z(X: np.ndarray, y: np.ndarray, C: np.ndarray) -> np.ndarray:
     centred = C - C.mean(0)
     basis = scipy.linalg.orth(np.c_[np.ones(len(y)), centred / np.maximum(centred.std(0), 1e-300)])
     rest = y - basis @ (y @ basis)
-    X = X - X.mean(1, keepdims=True)
+    X = X - X[:, :1]  # or a nearly fixed allele would cost single precision too many digits
     products = X @ np.c_[rest, basis].astype(X.dtype)
     squares = np.einsum("pn,pn->p", X, X) - (products[:, 1:] ** 2).sum(1)
     with np.errstate(all="ignore"):

@@ -1,10 +1,11 @@
 """The tables and the report of a run, written a locus at a time."""
 
 import contextlib
+import functools
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,41 +17,56 @@ from jaxstats.io.regions import Region
 from jaxstats.pipelines.finemapping.fitting import OK, SITE
 from jaxstats.pipelines.finemapping.report import Report
 from jaxstats.runner.files import atomic_path
+from jaxstats.runner.pool import core_count, map_in_order
 
-TABLES = "variants.tsv", "credible_sets.tsv", "lbf.tsv", "dropped.tsv", "loci.tsv"
-OUTPUTS = *TABLES, "enrichment.tsv", "report.html"
+_TABLES = "variants", "credible_sets", "lbf", "dropped", "loci", "enrichment"
+OUTPUTS = *(f"{name}.tsv" for name in _TABLES), "report.html"
 _SIGNED = "z", "posterior_mean"
+
+
+class _Text(NamedTuple):
+    header: bytes
+    body: bytes
 
 
 def write_outputs(
     folder: Path,
-    loci: Iterable[tuple[Region, pa.Table]],
+    regions: Sequence[Region],
+    load: Callable[[int], pa.Table],
     signed: bool,
     enrichment: pa.Table | None,
 ) -> pd.DataFrame:
     """Write every file whole or not at all, and return the table of loci."""
+
+    def render(index: int) -> tuple[dict[str, Any], pa.Table, Any, dict[str, _Text]]:
+        table = stored = load(index)
+        about = json.loads(table.schema.metadata[b"locus"])
+        table = table.add_column(0, "locus", pa.repeat(str(regions[index]), table.num_rows))
+        for name in () if signed else _SIGNED:
+            unknown = pa.nulls(table.num_rows, pa.float64())
+            table = table.set_column(table.column_names.index(name), name, unknown)
+        texts = {name: _text(part) for name, part in _parts(table, about).items()}
+        return _locus_row(regions[index], stored, about), stored, about["sets"], texts
+
     rows, report = [], Report()
     with contextlib.ExitStack() as stack:
 
-        def create(name: str) -> IO[bytes]:
+        @functools.cache
+        def opened(name: str) -> IO[bytes]:
             return stack.enter_context(stack.enter_context(atomic_path(folder / name)).open("wb"))
 
-        files = {name: create(name) for name in TABLES}
-        for region, table in loci:
-            about = json.loads(table.schema.metadata[b"locus"])
-            rows.append(_locus_row(region, table, about))
-            report.add(rows[-1], table, about["sets"])
-            table = table.add_column(0, "locus", pa.repeat(str(region), table.num_rows))
-            for name in () if signed else _SIGNED:
-                unknown = pa.nulls(table.num_rows, pa.float64())
-                table = table.set_column(table.column_names.index(name), name, unknown)
-            for name, part in _parts(table, about).items():
-                _append(files[name], part)
-        summary = pa.Table.from_pylist(rows)
-        _append(files["loci.tsv"], summary)
+        def append(name: str, text: _Text) -> None:
+            opened(name).write(text.body if opened(name).tell() else text.header + text.body)
+
+        for row, table, sets, texts in map_in_order(render, range(len(regions)), core_count()):
+            rows.append(row)
+            report.add(row, table, sets)
+            for name, text in texts.items():
+                append(name, text)
+        append("loci.tsv", _text(summary := pa.Table.from_pylist(rows)))
         if enrichment is not None:
-            _append(create("enrichment.tsv"), enrichment)
-        create("report.html").write(report.render(enrichment).encode())
+            append("enrichment.tsv", _text(enrichment))
+        opened("report.html").write(report.render(enrichment).encode())
     frame: pd.DataFrame = summary.to_pandas()
     return frame
 
@@ -95,11 +111,9 @@ def _parts(table: pa.Table, about: dict[str, Any]) -> dict[str, pa.Table]:
     }
 
 
-def _append(file: IO[bytes], table: pa.Table) -> None:
-    if table.num_rows or not file.tell():
-        columns = list(map(_cells, table.column_names, table.columns))
-        header, _, body = delimited.render(table.column_names, columns, "\t").partition("\n")
-        file.write((body if file.tell() else f"{header}\n{body}").encode())
+def _text(table: pa.Table) -> _Text:
+    columns = list(map(_cells, table.column_names, table.columns)) if table.num_rows else []
+    return _Text("\t".join(table.column_names).encode() + b"\n", delimited.lines(columns, "\t"))
 
 
 def _cells(name: str, column: Any) -> Any:

@@ -21,6 +21,7 @@ from jaxstats.pipelines.finemapping.summaries import plan_summaries
 from jaxstats.runner.cluster import open_workers
 from jaxstats.runner.files import fingerprint
 from jaxstats.runner.hardware import find_hardware
+from jaxstats.runner.products import sharing_cores
 from jaxstats.runner.progress import Say, progress_bar
 from jaxstats.runner.store import Store, claim, encode
 
@@ -55,13 +56,16 @@ def finemap(
             weights, enrichment = weigh(store)
             tasks = (Task(index, plan.task(index), weights(index)) for index in pending)
             fit = functools.partial(fit_locus, options=request.susie_options, hardware=hardware)
-            with progress_bar("loci", len(plan.regions), progress) as advance:
+            bar = progress_bar("loci", len(plan.regions), progress)
+            with bar as advance, sharing_cores(len(pending)):
                 advance(len(plan.regions) - len(pending))
                 for index, payload in workers.map(fit, tasks):
                     store.write(_LOCI, f"{index:08}", payload)
                     advance(1)
-            loci = zip(plan.regions, map(store.read, store.paths(_LOCI).values()), strict=True)
-            return write_outputs(store.folder, loci, plan.signed, enrichment)
+            paths = list(store.paths(_LOCI).values())
+            return write_outputs(
+                store.folder, plan.regions, lambda i: store.read(paths[i]), plan.signed, enrichment
+            )
 
 
 def _identity(request: Request, plan: Plan) -> dict[str, Any]:
@@ -99,7 +103,8 @@ def _prior(request: Request, plan: Plan) -> Callable[[Store], _Prior]:
 
 def _learnt(plan: Plan, annotations: pd.DataFrame, options: dict[str, Any], store: Store) -> _Prior:
     if not (stored := dict(store.intact(_PRIOR))):
-        weights, enrichment = priors.learn_weights(plan, annotations, options)
+        with sharing_cores(len(plan.regions)):
+            weights, enrichment = priors.learn_weights(plan, annotations, options)
         flat = pd.concat(weights, names=["locus", "variant_id"]).rename("weight").reset_index()
         columns = enrichment.reset_index().to_dict("list")
         table = pa.Table.from_pandas(flat).replace_schema_metadata({"learnt": json.dumps(columns)})
