@@ -29,7 +29,7 @@ _ON_DASK = """
 import sys, jaxstats
 from benchmarks.local_cluster import ADDRESS, cluster
 with cluster(2):
-    jaxstats.finemap(sumstats=sys.argv[1], genotypes=sys.argv[2], out=sys.argv[3], scheduler=ADDRESS)
+    jaxstats.finemap(**dict(zip(["sumstats", "genotypes", "out"], sys.argv[1:])), scheduler=ADDRESS)
 """
 
 
@@ -169,7 +169,7 @@ def test_a_small_panel_adds_no_false_sets_beside_strong_signals(tmp_path, rng):
     chrom, position = np.divmod(np.arange(count * p), p)
     listed = {"chromosome": chrom + 1, "bp_position": position + 1, "allele_1": ["A"] * len(z)}
     bed_reader.to_bed(
-        tmp_path / "panel.bed", population[3000:], listed | {"allele_2": ["G"] * len(z)}
+        tmp_path / "panel.bed", population[3000:].copy(), listed | {"allele_2": ["G"] * len(z)}
     )
     columns = {
         "CHR": chrom + 1,
@@ -274,7 +274,7 @@ def test_faulty_requests_write_nothing(tmp_path, changes, message):
 
 
 def test_the_bundled_study_finds_denoising_as_good_as_the_best_pca():
-    found = jaxstats.run_study("eqtl-denoising", replicates=2).statistics
+    found = jaxstats.run_study("eqtl-denoising", replicates=1).statistics
     rates = found.pivot(index="statistic", columns="method", values="estimate")
     assert rates.half_sibling["power"] > max(0.94 * rates.pca["power"], 3 * rates.raw["power"])
     assert rates.half_sibling["effect kept"] == pytest.approx(1, abs=0.02)

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 
 from jaxstats import core
 from jaxstats.core.siblings import decompositions
-from jaxstats.runner.compiling import compile_quickly
 
 STEP = 1e-6
 CASES = ("random", "duplicated", "zero weights", "missing", "outlier")
@@ -50,7 +49,7 @@ def _program():
         return jax.jvp(jax.value_and_grad(loss, (0, 1, 2)), at, direction)
 
     example = jax.tree.map(lambda x: np.stack([x] * 3), problem(np.random.default_rng(0), "random"))
-    return compile_quickly(jax.jit(jax.vmap(derivatives)).lower(*example))
+    return jax.jit(jax.vmap(derivatives)).lower(*example).compile()
 
 
 @pytest.mark.parametrize("case", CASES)

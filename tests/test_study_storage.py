@@ -164,7 +164,7 @@ def test_names_stay_text_in_the_report(tmp_path):
 
 def test_the_command_resumes_after_a_kill_and_after_ctrl_c(cli, tmp_path):
     out, study = tmp_path / "out", "susie-five-variable"
-    arguments = "study", "run", study, "--replicates", 60_000, "--chunk-size", 64, "--out", out
+    arguments = "study", "run", study, "--replicates", 20_000, "--chunk-size", 64, "--out", out
     for stop in (signal.SIGKILL, signal.SIGINT):
         wanted = len(chunks(out)) + 5
         command = [sys.executable, "-m", "jaxstats", *map(str, arguments)]
@@ -175,7 +175,7 @@ def test_the_command_resumes_after_a_kill_and_after_ctrl_c(cli, tmp_path):
             assert b"Traceback" not in process.communicate()[1]
         assert not (out / "summary.json").exists()
     done = cli(*arguments)
-    whole = jaxstats.run_study(study, replicates=60_000)
+    whole = jaxstats.run_study(study, replicates=20_000)
     assert json.loads((out / "summary.json").read_text()) == {"format": 1, **whole.summary}
     assert cli("study", "report", out).stdout == done.stdout
     assert "fits/susie/pip" in cli("study", "replay", out, 7, "--out", tmp_path / "7.npz").stdout

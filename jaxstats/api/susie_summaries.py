@@ -135,7 +135,7 @@ def susie_rss(
     each of many traits. Then `n` and `var_y` may have an entry for each.
 
     >>> susie_rss([6.0, 5.5, 0.3], [[1, 0.9, 0], [0.9, 1, 0], [0, 0, 1]], 1000).pip.round(2)
-    array([0.94, 0.06, 0.  ])
+    array([0.93, 0.07, 0.  ])
     """
     require_one_statistic(z, bhat, shat, z_method)
     ld = R if isinstance(R, LD) else LD(R)

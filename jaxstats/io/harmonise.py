@@ -57,7 +57,7 @@ class _Matches(NamedTuple):
 def harmonise(sumstats: pd.DataFrame, reference: Reference) -> Harmonised:
     """Match one locus on position and both alleles. The manual states the rules."""
     stats, panel = locate(sumstats, reference.variants)
-    if (panel.allele == "").all():
+    if len(panel) and (panel.allele == "").all():
         panel = _with_alleles(panel, stats, reference.counts_minor)
     place, sign, strand, reason = _match(stats, panel)
     if "problem" in panel:
