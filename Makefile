@@ -13,19 +13,23 @@ install: .venv/installed
 .venv/installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "jaxstats needs Python 3.11 or newer: run make PYTHON=python3.12, say.")'
 	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable .
+	@touch $@
+
+.venv/dev: .venv/installed
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	@touch $@
 
-test: install
+test: .venv/dev
 	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
 
 # On a machine with a GPU: compare its results with the CPU's, and time it.
-gpu: install
+gpu: .venv/dev
 	$(BIN)/python -m pip install --quiet --editable ".[cuda]"
 	$(BIN)/pytest --quiet -m gpu
 	$(BIN)/python -m benchmarks devices
 
-lint: install
+lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -57,6 +61,6 @@ locks: install
 	@touch $@
 
 # ONLY picks suites, as in `make benchmark ONLY=studies`.
-benchmark: install .peers/bin/Rscript .peers/lightkurve/installed
+benchmark: .venv/dev .peers/bin/Rscript .peers/lightkurve/installed
 	$(BIN)/python -m pip install --quiet --editable ".[peers]"
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(ONLY)

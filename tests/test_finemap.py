@@ -69,6 +69,7 @@ def test_other_genotype_formats_give_the_same(tmp_path, plain, kind):
         sites.to_csv(path.with_suffix(".pvar"), sep="\t", index=False)
         path.with_suffix(".psam").write_text("\n".join(["#IID", *X.index]))
     else:
+        pytest.importorskip("cyvcf2")
         calls = pd.DataFrame(np.array(["0/0", "0|1", "1/1"])[X.T.astype(int)], columns=X.index)
         body = sites.assign(QUAL=".", FILTER=".", INFO=".", FORMAT="GT").join(calls)
         path.write_text("##fileformat=VCFv4.2\n" + body.to_csv(sep="\t", index=False))

@@ -35,7 +35,13 @@ def plink(reference, monkeypatch):
     monkeypatch.chdir(reference / "plink")
 
 
+def skip_vcf_without_its_reader(options):
+    if "vcf" in options.get("genotypes", ""):
+        pytest.importorskip("cyvcf2")
+
+
 def assert_expected(out, name="expected.tsv", **options):
+    skip_vcf_without_its_reader(options)
     assert list(jaxstats.finemap(out=out, **options).status) == ["ok"]
     expected = pd.read_csv(name, sep="\t", index_col="variant_id")
     pip, sets = gwas_files.results(out)
@@ -86,6 +92,7 @@ class TestPlink:
         "source", [{"ld": "dirty.ld"}, {"genotypes": "dirty.bed"}, {"genotypes": "dirty.vcf.gz"}]
     )
     def test_dirty_files_run_and_list_what_they_drop(self, tmp_path, source):
+        skip_vcf_without_its_reader(source)
         loci = jaxstats.finemap(out=tmp_path, sumstats="dirty.trait1.glm.linear", **source)
         assert list(loci.status) == ["ok"]
         assert set(gwas_files.table(tmp_path, "dropped").variant_id) == {"snp005", "snp010"}
