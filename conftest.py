@@ -14,22 +14,21 @@ import pytest
 import scipy.linalg  # noqa: F401 (it has a BLAS of its own)
 import threadpoolctl
 
+from jaxstats.core.compiling import hasty_options
+
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, database=None
 )
 hypothesis.settings.load_profile("seeded")
-_HASTY = "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1"
 
 
 def pytest_configure():
     """Most of the tests' time goes to compiling. Commands that they start keep the defaults."""
     gc.set_threshold(100_000)
     threadpoolctl.threadpool_limits(1)
-    probe = [sys.executable, "-c", "import jax; jax.devices('cpu')"]
-    tried = subprocess.run(probe, env={**os.environ, "XLA_FLAGS": _HASTY}, capture_output=True)
-    if not tried.returncode and "XLA_FLAGS" not in os.environ:  # an unknown flag is fatal
-        with unittest.mock.patch.dict(os.environ, XLA_FLAGS=_HASTY):
-            jax.numpy.ones(1).sum()
+    flags = [f"--{name}={value}".lower() for name, value in (hasty_options("cpu") or {}).items()]
+    with unittest.mock.patch.dict(os.environ, {"XLA_FLAGS": " ".join(flags)} | dict(os.environ)):
+        jax.numpy.ones(1).sum()
 
 
 @pytest.fixture

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+import jaxstats
+from jaxstats.plots.locus import locus_plot
 from jaxstats.study.kinds.haplotypes import genotypes
 
 SAMPLES, PER_CHROMOSOME = 600, 240
@@ -53,6 +55,17 @@ def write_weights(folder: Path, rng: np.random.Generator) -> None:
     table.add_prefix("person_").to_csv(folder / "weights.csv")
 
 
+def write_picture(folder: Path) -> None:
+    """Draw the README's plot from the files above."""
+    panel = jaxstats.read_genotypes(folder / "panel.bed", "1:1-2000000")
+    locus = jaxstats.harmonise(jaxstats.read_sumstats(folder / "gwas.tsv"), panel)
+    fit = jaxstats.susie_rss(locus.z, locus.R, locus.n)
+    sets = {f"set {found.effect + 1}": found.variables for found in fit.sets}
+    picture = locus_plot(locus.variants.position.to_numpy(), locus.z, fit.pip, sets)
+    (folder.parent / "docs/locus.svg").write_text(picture + "\n", encoding="utf-8")
+
+
 if __name__ == "__main__":
     for write in (write_genetics, write_weights):
         write(Path(__file__).parent, np.random.default_rng(1))
+    write_picture(Path(__file__).parent)

@@ -165,6 +165,8 @@ def test_names_stay_text_in_the_report(tmp_path):
 def test_the_command_resumes_after_a_kill_and_after_ctrl_c(cli, tmp_path):
     out, study = tmp_path / "out", "susie-five-variable"
     arguments = "study", "run", study, "--replicates", 20_000, "--chunk-size", 64, "--out", out
+    # A shell's background jobs ignore Ctrl-C, and would pass that on.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     for stop in (signal.SIGKILL, signal.SIGINT):
         wanted = len(chunks(out)) + 5
         command = [sys.executable, "-m", "jaxstats", *map(str, arguments)]

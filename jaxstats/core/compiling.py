@@ -13,14 +13,9 @@ T = TypeVar("T")
 _HASTY: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
 
 
-@functools.cache
 def hasty_options(platform: str) -> dict[str, Any] | None:
-    """Return the compiler's options, on a CPU and if this version of XLA has them."""
-    try:
-        jax.jit(lambda: ()).lower().compile(_HASTY)
-    except jax.errors.JaxRuntimeError:
-        return None
-    return _HASTY if platform == "cpu" else None
+    """Return the compiler's options, where they exist. Later versions of XLA have one emitter."""
+    return _HASTY if platform == "cpu" and jax.__version_info__ < (0, 11) else None
 
 
 @functools.cache

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+SUMMARY = r"(?i)(grand )?(total|sum|mean|average)s?:?"  # the label of a row that is no datum
 MISSING = ("", "na", "nan", "n/a", "#na", "#n/a", "<na>", "null", "none", ".", "-", "--")
 
 

@@ -189,32 +189,30 @@ def _binary(path: Path, p: int) -> np.ndarray:
 def _text(path: Path, p: int) -> np.ndarray:
     """Single precision holds the six digits that programs print."""
     matrix, count = np.zeros((p, p), np.float32), 0
-    for block in text_blocks(path):
-        text = (
-            re.sub(r"\bNA\b", "nan", block.decode("utf-8-sig"))
-            if b"NA" in block
-            else block.decode("utf-8-sig")
-        )
-        for line in text.splitlines():
-            mark = next((mark for mark in ";," if mark in line), None)
-            if not (line := line.strip(" \t;,")):
+    blocks = (block.decode("utf-8-sig").replace("−", "-") for block in text_blocks(path))
+    for line in (line.strip(" \t;,") for block in blocks for line in block.splitlines()):
+        if not line:
+            continue
+        try:
+            row = _numbers(line)
+        except ValueError:
+            if not count and len(re.split(r"[\s,;]+", line)) < p:  # a title
                 continue
-            try:
-                row = np.loadtxt(
-                    [line.replace(",", ".") if mark == ";" else line],
-                    delimiter=mark,
-                    ndmin=1,
-                    quotechar='"',
-                )
-            except ValueError:
-                raise ValueError(
-                    f"the line {line[:40]!r} is not all numbers. Save the matrix with decimal "
-                    "points, and without a title, header or row labels"
-                ) from None
-            if count >= p or len(row) not in (p, count + 1):
-                raise ValueError(_wrong_size(p))
-            matrix[count, : len(row)] = row
-            count += 1
+            raise ValueError(
+                f"the line {line[:40]!r} is not all numbers. Save the matrix with nan where "
+                "a value is missing, and without a header or row labels"
+            ) from None
+        if count >= p or len(row) not in (p, count + 1):
+            raise ValueError(_wrong_size(p))
+        matrix[count, : len(row)] = row
+        count += 1
     if count != p:
         raise ValueError(_wrong_size(p))
     return matrix
+
+
+def _numbers(line: str) -> np.ndarray:
+    mark = next((mark for mark in ";\t," if mark in line), None)
+    line = line if mark == "," else line.replace(",", ".")
+    line = re.sub(r"\bNA\b", "nan", line) if "NA" in line else line
+    return np.loadtxt([line], delimiter=mark, comments=None, ndmin=1, quotechar='"')

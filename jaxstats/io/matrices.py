@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxstats.io.cells import SUMMARY
 from jaxstats.io.tables import Floats, read_table
 
 
@@ -16,7 +17,11 @@ def read_matrix(path: Path) -> Floats:
     first = table.names[0]
     labelled = first not in table.numeric or first.lower() in ("", "id", "iid", "index")
     pandas_index = (table.data.schema.pandas_metadata or {}).get("index_columns", [])
-    return table.numbers([name for name in table.names[labelled:] if name not in pandas_index])
+    matrix = table.numbers([name for name in table.names[labelled:] if name not in pandas_index])
+    stray = np.isnan(matrix).all(1) | table.text(first).str.fullmatch(SUMMARY).to_numpy(bool)
+    if stray.any():
+        raise ValueError(f"{path}: row {stray.argmax() + 1} holds no data or a total. Remove it.")
+    return matrix
 
 
 def read_numpy(path: Path) -> np.ndarray:

@@ -25,6 +25,7 @@ def read_phenotypes(path: Path, samples: pd.DataFrame) -> tuple[pd.DataFrame, pd
         values = pd.DataFrame(table.numbers(names).T, columns=places.index)
         return _matched(values, path, samples, pd.Series(names), None), places
     names, ids = _by_sample(table)
+    names = [name for name in names if name in table.numeric] or names  # the rest are notes
     values = pd.DataFrame(table.numbers(names), columns=names).replace(_PLINK_MISSING, np.nan)
     for name, column in values.items():
         counts = column.value_counts()
@@ -77,7 +78,12 @@ def _encoded(text: pd.Series, table: Table) -> pd.DataFrame:
     values, other = cells.numbers(pa.array(text, pa.string()), table.decimal)
     if not other.any() and not np.isinf(values).any():
         return pd.DataFrame(np.where(values == _PLINK_MISSING, np.nan, values))
-    levels = text.str.casefold().mask(text.isin(["", "NA", "NaN", "nan", ".", "-9"]))
+    levels = (
+        text.str.casefold()
+        .str.split()
+        .str.join(" ")
+        .mask(text.isin(["", "NA", "NaN", "nan", ".", "-9"]))
+    )
     if other.sum() < (~np.isnan(values)).sum() or levels.nunique() > min(
         len(text) / 2, _MOST_LEVELS
     ):

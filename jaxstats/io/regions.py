@@ -101,7 +101,9 @@ def _header(row: list[str]) -> list[int] | None:
 def _region(cells: Sequence[str], from_zero: bool) -> Region:
     try:
         start, end = (float(cell) for cell in cells[1:3])
-        if not (start.is_integer() and end.is_integer() and 0 <= start <= end - from_zero):
+        if not (
+            cells[0] and start.is_integer() and end.is_integer() and 0 <= start <= end - from_zero
+        ):
             raise ValueError
     except ValueError:
         raise ValueError(

@@ -19,7 +19,7 @@ def locus_plot(
     x = _LEFT + 8 + (position - first) / max(last - first, 1) * (_RIGHT - _LEFT - 16)
     evidence = -(log_ndtr(-np.abs(z)) + np.log(2)) / np.log(10)
     most = 2 * np.ceil(max(evidence[np.isfinite(evidence)].max(initial=0), 8) / 2)
-    parts = []
+    parts = ['<rect width="100%" height="100%" fill="white"/>']
     for (top, bottom), values, limit, name in zip(
         _PANELS, (evidence, pip), (most, 1), ("−log10 p", "PIP"), strict=True
     ):

@@ -8,14 +8,13 @@ import pandas as pd
 
 from jaxstats.api.labels import listing
 from jaxstats.api.memory import require_memory
+from jaxstats.io.cells import SUMMARY
 from jaxstats.io.expression import is_expression_bed, split_expression_bed
 from jaxstats.io.tables import Floats, Table
 from jaxstats.pipelines.denoising import roles
 from jaxstats.pipelines.denoising.request import TableOptions
 from jaxstats.pipelines.denoising.timeline import as_times
 from jaxstats.runner.progress import Say
-
-_SUMMARY = r"(?i)(grand )?(total|sum|mean|average)s?:?"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -245,7 +244,7 @@ def _refuse_blank(table: Table, key: pd.Index) -> None:
 
 def _refuse_summaries(table: Table, keys: list[pd.Index]) -> None:
     for key in keys:
-        if len(summaries := key[key.str.fullmatch(_SUMMARY)]):
+        if len(summaries := key[key.str.fullmatch(SUMMARY)]):
             raise ValueError(
                 f"{table.path} has a row {summaries[0]!r}, which looks like a summary of the "
                 "others and would distort the fit. Remove it, or give it another name."

@@ -23,7 +23,7 @@ _SERIES = _GENE | _words("series name variable star person subject patient parti
 _NOTE = _words("sex group batch treatment arm quality flag chr chrom chromosome start end")
 _FILLER = _words("no nr num number of the")
 _ERROR = _words("err error stderr sigma uncertainty")
-_DRESSED = r"[$€£]?[-(]?\d{1,3}([,. \xa0']\d{3})*([.,]\d+)?(\)|-| ?%| [a-zµ°€/]{1,4})?"
+_DRESSED = r"[$€£]?[-(]?\d{1,3}([,. \xa0']\d{3})*([.,]\d+)?(\)|-| ?%| [a-zA-Zµ°€/]{1,4})?"
 _EVEN, _RISING = 4, 10  # rows that show a column to be a counter, or a clock
 
 

@@ -62,7 +62,8 @@ def fit_locus(task: Task, options: dict[str, Any], hardware: Hardware) -> tuple[
     table = _table(locus, fit, options["L"])
     if locus and fit:
         about["notes"].append(_lost_lead(table))
-        about["iterations"], about["sets"] = fit.niter, [_describe(s) for s in fit.sets]
+        in_order = sorted(fit.sets, key=lambda found: found.effect)
+        about["iterations"], about["sets"] = fit.niter, [_describe(s) for s in in_order]
     return task.number, encode(table.replace_schema_metadata({"locus": json.dumps(about)}))
 
 
