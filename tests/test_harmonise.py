@@ -182,7 +182,7 @@ def test_a_cut_off_file_is_refused(tmp_path):
     ("name", "text"),
     [
         ("a.bed", "track name=x\nchr1\t99\t2000\n"),
-        ("a.txt", "chr1:100-2,000\n"),
+        ("a.txt", "chr1:100-2,000 .\n"),
         ("a.csv", "My loci\n\nEnd;CHR;Start\n2000;chr1;100\n;;\n"),
         ("a.txt", "chr1  100 2e3\r\nchr1 100 2000"),
     ],

@@ -1,5 +1,6 @@
 """The `jaxstats` command."""
 
+import errno
 import gc
 import io
 import os
@@ -43,7 +44,9 @@ def main() -> None:
         app()
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
-        sys.exit(f"Error: {where}{error.strerror or error}.")
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        remedy = " Free some space and repeat the command: finished work is kept." * full
+        sys.exit(f"Error: {where}{error.strerror or error}.{remedy}")
     except (ValueError, MemoryError) as error:
         sys.exit(f"Error: {error}")
 

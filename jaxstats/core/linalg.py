@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax.custom_batching import sequential_vmap
 
-from jaxstats.core.numerics import divide
+from jaxstats.core.numerics import divide, root_or_zero
 
 
 def may_hang_in_threads(lowered: jax.stages.Lowered) -> bool:
@@ -46,7 +46,7 @@ def invert_small(matrices: jax.Array) -> jax.Array:
     size = len(matrices)
     identity = jnp.eye(size, dtype=matrices.dtype).reshape(size, size, *[1] * (matrices.ndim - 2))
     diagonal = jnp.moveaxis(jnp.diagonal(matrices), -1, 0)
-    scale = divide(1, root(diagonal))
+    scale = divide(1, root_or_zero(diagonal))
     if size == 1:
         return scale[None] ** 2
     least = 100 * size * jnp.finfo(matrices.dtype).eps
@@ -56,13 +56,8 @@ def invert_small(matrices: jax.Array) -> jax.Array:
         row = swept[unit.argmax()]
         pivot = row[unit.argmax()]
         free = pivot > least
-        update = (row - unit) * divide(1, root(pivot * free))
+        update = (row - unit) * divide(1, root_or_zero(pivot * free))
         return swept - update * update[:, None], free
 
     swept, free = jax.lax.scan(sweep, matrices * scale * scale[:, None], identity)
     return (2 * identity - swept) * (scale * free) * (scale * free)[:, None]
-
-
-def root(squares: jax.Array) -> jax.Array:
-    """Return square roots, with 0 and a finite derivative at and below zero."""
-    return jnp.where(squares <= 0, 0, jnp.sqrt(jnp.where(squares <= 0, 1, squares)))

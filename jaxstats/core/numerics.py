@@ -55,6 +55,11 @@ def root(squares: jax.Array, keep: jax.Array) -> jax.Array:
     return jnp.sqrt(jnp.where(keep, squares, 1))
 
 
+def root_or_zero(squares: jax.Array) -> jax.Array:
+    """Return square roots, with 0 and a finite derivative at and below zero. NaN stays NaN."""
+    return jnp.where(squares <= 0, 0, root(squares, ~(squares <= 0)))
+
+
 def center(values: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Return centred columns and their means.
 

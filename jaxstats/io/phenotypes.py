@@ -17,7 +17,7 @@ _MOST_LEVELS = 200
 
 def read_phenotypes(path: Path, samples: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame | None]:
     """Return a column for each trait, indexed by position in `samples`, and any traits' places."""
-    table = _read(path)
+    table = read_table(path)
     if is_expression_bed(table):
         places, names = split_expression_bed(table)
         if not places.index.is_unique or places.isna().any(axis=None):
@@ -39,7 +39,7 @@ def read_phenotypes(path: Path, samples: pd.DataFrame) -> tuple[pd.DataFrame, pd
 
 def read_covariates(path: Path, samples: pd.DataFrame) -> pd.DataFrame:
     """Return numbers indexed by position in `samples`. Categories become indicators."""
-    table = _read(path)
+    table = read_table(path)
     in_header = pd.Index(table.names).isin(samples.IID).sum()
     if in_header > max(table.text(name).isin(samples.IID).sum() for name in table.names[:2]):
         names = table.names[1:]
@@ -56,17 +56,11 @@ def read_covariates(path: Path, samples: pd.DataFrame) -> pd.DataFrame:
     return _matched(values, path, samples, *ids)
 
 
-def _read(path: Path) -> Table:
-    if not path.is_file():
-        raise ValueError(f"{path} is not a file. Check the name.")
-    return read_table(path)
-
-
 def _by_sample(table: Table) -> tuple[list[str], tuple[pd.Series, pd.Series | None]]:
     """Return the columns of values, and each row's IID and any FID."""
     named = {name.lstrip("#").lower(): name for name in table.names}
     iid = named.get("iid", table.names[0])
-    names = [name for key, name in named.items() if key not in _NOT_TRAITS and name != iid]
+    names = [name for name in table.names if name not in (iid, *map(named.get, _NOT_TRAITS))]
     if not names or pd.to_numeric(pd.Series(names), errors="coerce").notna().all():
         raise ValueError(
             f"{table.path} needs a header like FID IID height, and a column of values. Add one."

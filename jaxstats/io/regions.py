@@ -12,7 +12,7 @@ import pyarrow as pa
 from jaxstats.io.columns import reading
 
 _NUMBER_OF = {"X": 23, "XY": 23, "PAR1": 23, "PAR2": 23, "Y": 24, "M": 26, "MT": 26}
-_WRITTEN = re.compile(r"([^\s:]+):(\d[\d,]*)[-–:](\d[\d,]*)")
+_WRITTEN = re.compile(r"([^\s:,;#]+):(\d+(?:,\d{3})*)[-–:](\d+(?:,\d{3})*)")
 _ROLES = (
     ("chrom", "chr", "chromosome"),
     ("start", "chromstart", "from", "begin"),
@@ -68,19 +68,13 @@ def read_regions(given: str | Path) -> list[Region]:
     A line may instead hold the chromosome, start, end and a name. A .bed file's starts are from 0.
     """
     path = Path(given)
-    if not path.exists() and (written := _WRITTEN.fullmatch(str(given).strip())):
-        return [_region([cell.replace(",", "") for cell in written.groups()], False)]
+    if not path.exists() and _WRITTEN.fullmatch(str(given).strip()):
+        return [_region(_cells(str(given)), False)]
     regions: list[Region] = []
     order = [0, 1, 2, 3]
     with reading(path):
         for line in path.read_text("utf-8-sig").splitlines():
-            line = (
-                _WRITTEN.sub(lambda m: "\t".join(m.groups()).replace(",", ""), line, count=1)
-                if _WRITTEN.match(line)
-                else line
-            )
-            mark = next((mark for mark in "\t;," if mark in line), None)
-            row = [cell.strip(" \"'") for cell in line.split(mark)]
+            row = _cells(line)
             if header := _header(row):
                 order = header
             elif any(row) and not line.startswith(("#", "track ", "browser ")):
@@ -92,6 +86,14 @@ def read_regions(given: str | Path) -> list[Region]:
     return list(dict.fromkeys(regions))
 
 
+def _cells(line: str) -> list[str]:
+    if written := _WRITTEN.match(line := line.strip(" ")):
+        place = [part.replace(",", "") for part in written.groups()]
+        return [*place, line[written.end() :].strip(" \t;,")]
+    mark = next((mark for mark in "\t;," if mark in line), None)
+    return [cell.strip(" \"'") for cell in line.split(mark)]
+
+
 def _header(row: list[str]) -> list[int] | None:
     names = [cell.lstrip("# ").casefold() for cell in row]
     order = [next((names.index(name) for name in role if name in names), -1) for role in _ROLES]
@@ -101,9 +103,7 @@ def _header(row: list[str]) -> list[int] | None:
 def _region(cells: Sequence[str], from_zero: bool) -> Region:
     try:
         start, end = (float(cell) for cell in cells[1:3])
-        if not (
-            cells[0] and start.is_integer() and end.is_integer() and 0 <= start <= end - from_zero
-        ):
+        if not cells[0] or start % 1 or end % 1 or not 0 <= start <= end - from_zero:
             raise ValueError
     except ValueError:
         raise ValueError(

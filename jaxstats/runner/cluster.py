@@ -30,6 +30,8 @@ def open_workers(
         return
     distributed = require_extra("cluster", "distributed")
     try:
+        # Checked first, as a client with a malformed address hangs on closing.
+        distributed.comm.get_address_host_port(scheduler, strict=False)
         client = distributed.Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError):
         raise ValueError(

@@ -13,6 +13,11 @@ _SLOW = 0.3  # the lag-1 autocorrelation above which neighbouring rows tell of e
 _LANDMARKS = 256
 
 
+def is_slow(persistence: jax.Array) -> jax.Array:
+    """Say whether smoothed siblings are of any use."""
+    return persistence[0] > _SLOW
+
+
 def in_time(Z: jax.Array, plan: Plan, persistence: jax.Array) -> jax.Array:
     """Return each series with its shifted or smoothed versions, shape (time, versions, series).
 
@@ -29,7 +34,7 @@ def in_time(Z: jax.Array, plan: Plan, persistence: jax.Array) -> jax.Array:
     versions = [Z, *(shifted(by) for by in range(-plan.lags, plan.lags + 1) if by)]
     if plan.smooth:
         smoothed = sum(weight * shifted(by) for by, weight in _SMOOTHER.items())
-        versions.append((persistence[0] > _SLOW) * smoothed)
+        versions.append(is_slow(persistence) * smoothed)
     return jnp.stack(versions, axis=1)
 
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxstats.core import linalg
-from jaxstats.core.numerics import divide
+from jaxstats.core.numerics import divide, root_or_zero
 from jaxstats.core.siblings import spectra
 from jaxstats.core.siblings.problem import Plan
 
@@ -61,7 +61,7 @@ def covariates(protect: jax.Array | None, weights: jax.Array) -> jax.Array:
     if protect is not None:
         shifted = protect - protect[weights.argmax()]
         columns = jnp.hstack([columns, shifted - divide(weights @ shifted, weights.sum())])
-    return columns * linalg.root(weights)[:, None]
+    return columns * root_or_zero(weights)[:, None]
 
 
 def beyond(values: jax.Array, basis: jax.Array) -> jax.Array:

@@ -10,7 +10,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxstats.core.numerics import floats
-from jaxstats.core.siblings import gaps
+from jaxstats.core.siblings import features, gaps
 from jaxstats.core.siblings.control import may_hold, when
 from jaxstats.core.siblings.correction import correct, subtract_mean
 from jaxstats.core.siblings.kinship import Kinship
@@ -111,6 +111,8 @@ def _solve(problem: Problem, plan: Plan) -> HalfSiblingResult:
     panel = gaps.inspect(problem, plan)
     panel = when(panel.flawed, lambda _: gaps.repair(problem, plan), panel)
     flawed = may_hold(panel.flawed)
+    if plan.smooth and not may_hold(features.is_slow(panel.persistence)):
+        plan = dataclasses.replace(plan, smooth=False)
     result, wants_more = correct(problem, panel, plan, flawed)
 
     def again(**changes: Any) -> HalfSiblingResult:

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxstats.core import linalg
-from jaxstats.core.numerics import divide
+from jaxstats.core.numerics import divide, root_or_zero
 from jaxstats.core.siblings import filters, folds, spectra
 from jaxstats.core.siblings.control import each
 from jaxstats.core.siblings.problem import Plan, Problem
@@ -92,7 +92,7 @@ def _fit(
     time, versions, siblings = design.shape
     X = design.reshape(time, -1)
     weights = weights * divide((weights > 0).sum().astype(X.dtype), weights.sum())
-    basis, root = folds.covariates(problem.protect, weights), linalg.root(weights)[:, None]
+    basis, root = folds.covariates(problem.protect, weights), root_or_zero(weights)[:, None]
     A = folds.beyond(X * root, basis)
     B = A if targets is None else folds.beyond(targets * root, basis)
     own = design if targets is None else targets[:, None]
@@ -141,7 +141,9 @@ def _fit(
     mix = fits.mix * credence[:, None]
     slopes = (jnp.einsum("fcr,fcvs->frvs", fits.gain, mix) * fits.loadings).sum(2)
     in_folds = B[:, 0] - (spectrum.vectors * slopes[..., :1]).sum(1) @ A.T
-    residual = -jnp.einsum("tc,frc,ft,frs->ts", X, spectrum.vectors, split.share, slopes)
+    by_fold = spectrum.vectors.mT @ slopes
+    held_out = folds.take(X, split.held_out) @ by_fold
+    residual = -(X @ by_fold.mean(0)).at[split.held_out].set(held_out, mode="drop")
     if targets is not None:
         residual += targets
     elif not whole:
@@ -149,7 +151,7 @@ def _fit(
 
     coef = None
     if plan.method == "ols" and versions == 1 and siblings <= time:
-        coef = spectrum.vectors[0].T @ slopes[0]
+        coef = by_fold[0]
         coef = coef if targets is not None else jnp.fill_diagonal(coef, 0, inplace=False)
     penalty = jnp.exp(jnp.log(tried.penalties) @ credence)
     sparing = tried.used[:, :, -1].mean(0) < 0.25

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxstats.core.linalg import root
-from jaxstats.core.numerics import divide
+from jaxstats.core.numerics import divide, root_or_zero
 from jaxstats.core.siblings import spectra
 
 FACTORS = 20  # at most
@@ -40,7 +39,7 @@ def survey(values: jax.Array, trusted: jax.Array, training: jax.Array) -> Survey
     # One of its values comes off first, so that a constant series becomes exactly zero.
     origin = jnp.where(count > 0, jnp.where(counted, values, -jnp.inf).max(0), 0)
     mean = origin + average(values - origin)
-    sd = root(average((values - mean) ** 2))
+    sd = root_or_zero(average((values - mean) ** 2))
     Z = jnp.where(missing, 0, (values - mean) * divide(1, sd))
 
     rank = None if min(Z.shape) <= _EXACT_UP_TO else FACTORS + 4
@@ -53,7 +52,7 @@ def survey(values: jax.Array, trusted: jax.Array, training: jax.Array) -> Survey
         bulk = ((rows**2).sum() - squares.sum()) / jnp.maximum(sides.min() - rank, 1)
     # Marchenko and Pastur's law places the top of the noise's spectrum, given its middle.
     aspect = divide(sides.min(), sides.max())
-    edge = 0.7 * bulk * (1 + root(aspect)) ** 2 / (1 - aspect / 3)
+    edge = 0.7 * bulk * (1 + root_or_zero(aspect)) ** 2 / (1 - aspect / 3)
     edge = jnp.maximum(edge, 1000 * jnp.finfo(Z.dtype).eps * squares[0])
     kept = max(min(FACTORS, min(Z.shape) // 2), 1)
     excess, vectors = jnp.maximum(squares[:kept] - edge, 0), vectors[:kept]
@@ -61,7 +60,7 @@ def survey(values: jax.Array, trusted: jax.Array, training: jax.Array) -> Survey
     leverage = gain @ vectors**2
     residual = (Z - (Z @ vectors.T * gain) @ vectors) / (1 - leverage)
 
-    own = jnp.maximum(root(average(residual**2)), 1e-4)
+    own = jnp.maximum(root_or_zero(average(residual**2)), 1e-4)
     typical = jnp.exp(average(jnp.log(jnp.abs(residual) + 0.01 * own))) / _GEOMETRIC_MEAN
     adjacent = training[1:] * training[:-1]
     lagged = [adjacent @ (x[1:] * x[:-1]) / size for x, size in ((Z, 1), (residual, own**2))]
@@ -69,7 +68,7 @@ def survey(values: jax.Array, trusted: jax.Array, training: jax.Array) -> Survey
         mean,
         sd,
         own,
-        vectors * root(excess / jnp.maximum(training.sum(), 1))[:, None],
+        vectors * root_or_zero(excess / jnp.maximum(training.sum(), 1))[:, None],
         leverage,
         jnp.abs(residual) / typical,
         divide(jnp.stack(lagged).sum(1), adjacent.sum() * sides[1]),
@@ -83,7 +82,7 @@ def outliers(seen: Survey) -> jax.Array:
     factor that their leverages bound. Where two series disagree and no third can tell
     which is wrong, neither is marked.
     """
-    reach = root(divide(seen.leverage, 1 - seen.leverage))
+    reach = root_or_zero(divide(seen.leverage, 1 - seen.leverage))
     echo = jnp.minimum(reach * _largest_other(reach * seen.surprise), _largest_other(seen.surprise))
     return seen.surprise > jnp.maximum(GROSS, 1.5 * echo)
 
