@@ -121,6 +121,10 @@ class _Bed(_Plink):
 
 
 class _Pgen(_Plink):
+    def __init__(self, path: Path, *endings: str) -> None:
+        require_extra("genomics", "pgenlib")  # now, and not in every locus
+        super().__init__(path, *endings)
+
     def _counts(self, variants: pd.DataFrame) -> np.ndarray:
         pgenlib = require_extra("genomics", "pgenlib")
         counts = np.empty((len(variants), self.sample_count), np.float32)
