@@ -68,6 +68,16 @@ def test_palindromes_on_mixed_strands_are_kept_and_settled(tmp_path, rng, with_f
     np.testing.assert_allclose(locus.z[abs(ALIGNED) > 2], ALIGNED[abs(ALIGNED) > 2], atol=1e-3)
 
 
+def test_a_minor_allele_frequency_flips_no_palindrome(tmp_path):
+    found = read(STATS.assign(eaf=np.minimum(STATS.eaf, 1 - STATS.eaf)), tmp_path)
+    np.testing.assert_allclose(jaxstats.harmonise(found, PANEL).z, ALIGNED)
+
+
+def test_a_strong_locus_written_on_the_raising_alleles_is_no_odds_ratio(tmp_path):
+    strong = STATS[abs(ALIGNED) > 3]
+    assert len(read(strong.assign(beta=strong.beta.abs()), tmp_path)) == len(strong) >= 20
+
+
 def test_each_faulty_row_is_dropped_with_its_reason(tmp_path):
     table, variants = STATS.head(40).copy(), PANEL.variants.head(40).copy()
     table.loc[0, "beta"] = np.nan

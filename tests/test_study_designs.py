@@ -124,6 +124,13 @@ def test_a_matrix_reads_alike_however_it_was_saved(tmp_path, save, size):
     np.testing.assert_array_equal(read_matrix(tmp_path / "ld.txt"), matrix)
 
 
+def test_plinks_sample_columns_are_no_variables(tmp_path):
+    (tmp_path / "a.raw").write_text(
+        "FID IID PAT MAT SEX PHENOTYPE a b\n1 1 0 0 2 -9 0 NA\n2 2 0 0 1 -9 2 1\n"
+    )
+    np.testing.assert_array_equal(read_matrix(tmp_path / "a.raw"), [[0, np.nan], [2, 1]])
+
+
 def test_a_file_counts_by_its_content(tmp_path):
     matrix = linalg.toeplitz([1, 0.5, 0.2])
     identities = []

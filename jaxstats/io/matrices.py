@@ -8,6 +8,9 @@ import numpy as np
 from jaxstats.io.cells import SUMMARY
 from jaxstats.io.tables import Floats, read_table
 
+_LABELS = "", "id", "iid", "index", "sample", "sample_id"
+_PLINK_RAW = ["FID", "IID", "PAT", "MAT", "SEX", "PHENOTYPE"]
+
 
 def read_matrix(path: Path) -> Floats:
     """Read .npy, .npz, Parquet or delimited text. A header and row labels are left out."""
@@ -15,9 +18,10 @@ def read_matrix(path: Path) -> Floats:
         return read_numpy(path).astype(np.float64)
     table = read_table(path, header_optional=True)
     first = table.names[0]
-    labelled = first not in table.numeric or first.lower() in ("", "id", "iid", "index")
+    labelled = first not in table.numeric or first.lower() in _LABELS
+    skipped = len(_PLINK_RAW) if table.names[: len(_PLINK_RAW)] == _PLINK_RAW else int(labelled)
     pandas_index = (table.data.schema.pandas_metadata or {}).get("index_columns", [])
-    matrix = table.numbers([name for name in table.names[labelled:] if name not in pandas_index])
+    matrix = table.numbers([name for name in table.names[skipped:] if name not in pandas_index])
     stray = np.isnan(matrix).all(1) | table.text(first).str.fullmatch(SUMMARY).to_numpy(bool)
     if stray.any():
         raise ValueError(f"{path}: row {stray.argmax() + 1} holds no data or a total. Remove it.")

@@ -6,6 +6,7 @@ SILENT, SAME, OPPOSITE, PALINDROME = range(4)
 _COMPLEMENT = {"A": "T", "T": "A", "C": "G", "G": "C"}
 _UNIFORM = 0.01  # so few exceptions leave a locus on one strand
 _CLEAR = 0.15  # how far from one half both frequencies must lie to decide
+_STRAY = 0.02  # the share of other variants whose frequencies may contradict their alleles
 _NEIGHBOURS, _SLACK = 20, 0.05
 _SURE = 5  # the log likelihood ratio that overturns a first decision
 
@@ -38,7 +39,10 @@ def settle(
     share = opposite / max(opposite + (strand == SAME).sum(), 1)
     leaning = np.stack([(frequency - 0.5) * sign, reference_frequency - 0.5])
     clear = (np.abs(leaning) > _CLEAR).all(0)
-    sign = np.where(palindrome & np.where(clear, leaning.prod(0) < 0, share > 0.5), -sign, sign)
+    contrary = leaning.prod(0) < 0
+    # Frequencies that fail on the other variants are the minor allele's, or another population's.
+    clear &= (contrary & clear & ~palindrome).sum() <= _STRAY * (clear & ~palindrome).sum()
+    sign = np.where(palindrome & np.where(clear, contrary, share > 0.5), -sign, sign)
     if min(share, 1 - share) > _UNIFORM:
         doubtful = palindrome & ~clear
         odds = abs(np.log(share / (1 - share)))  # in favour of the commoner strand

@@ -139,13 +139,16 @@ class SumstatsFile:
         return np.where((np.isnan(se) | coarse) & np.isfinite(signed), signed, z), from_p
 
     def _check(self, table: pd.DataFrame) -> None:
-        z = table.z.dropna()
-        if len(z) >= 20 and (z > 0).all() and z.median() > 3:
+        z, count = table.z.dropna(), (table.problem == DISAGREES).sum()
+        contradicted = count > max(_MOST_DISAGREEING * len(z), 1)
+        unconfirmed = contradicted or not {"p", "log10_p"} & self.columns.keys()
+        as_beta = "beta" in self.columns and "z" not in self.columns
+        if as_beta and unconfirmed and len(z) >= 20 and (z > 0).all() and z.median() > 3:
             raise ValueError(
                 f"{self._file.path}: every effect is positive, as odds ratios are. "
                 "Map them with --column odds_ratio=NAME, or pass signed statistics."
             )
-        if (count := (table.problem == DISAGREES).sum()) > max(_MOST_DISAGREEING * len(z), 1):
+        if contradicted:
             raise ValueError(
                 f"{self._file.path}: z contradicts p for {count:,} of {len(z):,} variants. Check "
                 "whether the effect is a beta or an odds ratio, that the standard error is the "

@@ -1,6 +1,8 @@
 """Run work on this machine's threads or on a Dask cluster, through one interface."""
 
 import contextlib
+import math
+import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
 
@@ -8,6 +10,7 @@ from jaxstats.runner.extras import require_extra
 from jaxstats.runner.pool import core_count, in_order, map_in_order
 
 _CONNECT_SECONDS = 10
+_RECOUNT_SECONDS = 2
 
 
 class Workers(Protocol):
@@ -61,10 +64,13 @@ class _Threads:
 
 class _Dask:
     def __init__(self, client: Any) -> None:
-        self._client = client
+        self._client, self._width, self._asked = client, 1, -math.inf
 
     def width(self) -> int:
-        return max(sum(self._client.nthreads().values()), 1)
+        if time.monotonic() > self._asked + _RECOUNT_SECONDS:  # workers come and go
+            self._width = max(sum(self._client.nthreads().values()), 1)
+            self._asked = time.monotonic()
+        return self._width
 
     def map(self, work: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
         import cloudpickle

@@ -26,7 +26,8 @@ from jaxstats.study.scores import as_score
 _CPU_BLOCK_BYTES, _CPU_WIDEST = 2**15, 64
 _ACCELERATOR_WIDEST = 2**18
 _MEMORY_PER_BYTE = 64  # of a replicate's data and fits: room for all that they pass through
-_CHUNK_BYTES, _MOST_BLOCKS = 2**22, 256
+_CHUNK_BYTES, _MOST_BLOCKS = 2**23, 1024
+_WORK_BYTES = 2**29  # of the data and fits behind a chunk, so that an interruption loses little
 _EMBEDDED = 4096  # larger arrays that the functions close over become arguments
 _TRACING = threading.Lock()
 
@@ -76,8 +77,10 @@ class Program:
         self._shared = {i: c for i, c in enumerate(self._constants) if c.size > _EMBEDDED}
         self._one = kernel()(self._replicate)
         self.block = self._block_width()
-        fitting = _CHUNK_BYTES // (self.block * _bytes(self._shapes.records))
-        self.capacity = self.block * min(max(fitting, 1), _MOST_BLOCKS)
+        most = min(
+            _CHUNK_BYTES // _bytes(self._shapes.records), _WORK_BYTES // _bytes(self._shapes)
+        )
+        self.capacity = self.block * min(max(most // self.block, 1), _MOST_BLOCKS)
 
     def blank(self) -> Records:
         """Return zeros in the place of one replicate's records."""

@@ -141,9 +141,7 @@ def _fit(
     mix = fits.mix * credence[:, None]
     slopes = (jnp.einsum("fcr,fcvs->frvs", fits.gain, mix) * fits.loadings).sum(2)
     in_folds = B[:, 0] - (spectrum.vectors * slopes[..., :1]).sum(1) @ A.T
-    by_fold = spectrum.vectors.mT @ slopes
-    held_out = folds.take(X, split.held_out) @ by_fold
-    residual = -(X @ by_fold.mean(0)).at[split.held_out].set(held_out, mode="drop")
+    residual = -_predict(X, spectrum.vectors, slopes, split)
     if targets is not None:
         residual += targets
     elif not whole:
@@ -151,13 +149,23 @@ def _fit(
 
     coef = None
     if plan.method == "ols" and versions == 1 and siblings <= time:
-        coef = by_fold[0]
+        coef = spectrum.vectors[0].T @ slopes[0]
         coef = coef if targets is not None else jnp.fill_diagonal(coef, 0, inplace=False)
     penalty = jnp.exp(jnp.log(tried.penalties) @ credence)
     sparing = tried.used[:, :, -1].mean(0) < 0.25
     without = jnp.where(sparing[:, None], errors, errors.max(0)).min(0)
     last_gain = divide(without - errors.min(0), without)
     return Regression(residual, penalty, last_gain, coef), in_folds
+
+
+def _predict(X: jax.Array, vectors: jax.Array, slopes: jax.Array, split: folds.Fold) -> jax.Array:
+    """Predict each row by its own fold's fit, or by their average. Few components stay factored."""
+    count, rank, columns = vectors.shape
+    if count * rank <= 2 * columns or rank < columns:
+        return jnp.einsum("tc,frc,ft,frs->ts", X, vectors, split.share, slopes)
+    coef = vectors.mT @ slopes
+    held_out = folds.take(X, split.held_out) @ coef
+    return (X @ coef.mean(0)).at[split.held_out].set(held_out, mode="drop")
 
 
 def _errors(
