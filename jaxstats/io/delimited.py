@@ -77,14 +77,14 @@ def split(body: bytes, separator: str, width: int, wanted: Sequence[int]) -> lis
     return columns
 
 
-def render(names: Sequence[str], columns: Sequence[Any], separator: str) -> bytes:
-    """Join a header, and columns of cells that are ready to be written."""
-    header = separator.join(as_cells(pa.array(names, pa.string()), separator).to_pylist())
-    return f"{header}\n".encode() + lines(columns, separator)
+def header(names: Sequence[str], separator: str) -> bytes:
+    """Return the first line."""
+    cells = as_cells(pa.array(names, pa.string()), separator)
+    return f"{separator.join(cells.to_pylist())}\n".encode()
 
 
 def lines(columns: Sequence[Any], separator: str) -> bytes:
-    """Join the cells of each row."""
+    """Join columns of cells that are ready to be written."""
     if not columns:
         return b""
     rows = pc.binary_join_element_wise(*columns, pa.scalar(separator, columns[0].type))

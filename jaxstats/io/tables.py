@@ -27,6 +27,7 @@ from jaxstats.runner.files import atomic_path
 
 Floats = npt.NDArray[np.float64]
 PARQUET = (".parquet", ".pq")
+_CELLS_AT_ONCE = 2**21
 _SEPARATOR_OF = {".csv": ",", ".tsv": "\t", ".tab": "\t", ".bed": "\t", ".txt": "\t"}
 
 
@@ -180,9 +181,12 @@ def write_table(table: Table, path: Path) -> None:
         separator = _SEPARATOR_OF[table_suffix(path)]
         if table.separator and table_suffix(path) == table_suffix(table.path):
             separator = table.separator
-        encoded = delimited.render(table.names, _written(table, separator), separator)
-        zipped = path.suffix.lower() == ".gz"
-        scratch.write_bytes(gzip.compress(encoded, 1, mtime=0) if zipped else encoded)
+        zipped, step = path.suffix.lower() == ".gz", max(_CELLS_AT_ONCE // len(table.names), 1)
+        with pa.output_stream(scratch, "gzip" if zipped else None) as file:
+            file.write(delimited.header(table.names, separator))
+            for top in range(0, table.data.num_rows, step):
+                part = dataclasses.replace(table, data=table.data.slice(top, step))
+                file.write(delimited.lines(_written(part, separator), separator))
 
 
 def _written(table: Table, separator: str) -> list[Any]:

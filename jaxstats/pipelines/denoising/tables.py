@@ -41,6 +41,7 @@ def denoise_table(request: Request, say: Say) -> Corrected:
             raise ValueError(f"--errors {options.errors}: every value needs an error above 0.")
         model["weights"] = np.where(errors > 0, errors, np.inf) ** -2.0
 
+    pa.default_memory_pool().release_unused()  # what parsing took, before the fit takes its own
     if not targets:
         fit = half_sibling(Y, groups=groups, **model)
     elif len(chosen) == len(layout.series):

@@ -113,7 +113,7 @@ def _parts(table: pa.Table, about: dict[str, Any]) -> dict[str, pa.Table]:
 
 def _text(table: pa.Table) -> _Text:
     columns = list(map(_cells, table.column_names, table.columns)) if table.num_rows else []
-    return _Text("\t".join(table.column_names).encode() + b"\n", delimited.lines(columns, "\t"))
+    return _Text(delimited.header(table.column_names, "\t"), delimited.lines(columns, "\t"))
 
 
 def _cells(name: str, column: Any) -> Any:
