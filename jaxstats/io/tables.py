@@ -182,7 +182,10 @@ def write_table(table: Table, path: Path) -> None:
         if table.separator and table_suffix(path) == table_suffix(table.path):
             separator = table.separator
         zipped, step = path.suffix.lower() == ".gz", max(_CELLS_AT_ONCE // len(table.names), 1)
-        with pa.output_stream(scratch, "gzip" if zipped else None) as file:
+        with (
+            scratch.open("wb") as plain,
+            gzip.GzipFile("", "wb", 1, plain, 0) if zipped else plain as file,
+        ):
             file.write(delimited.header(table.names, separator))
             for top in range(0, table.data.num_rows, step):
                 part = dataclasses.replace(table, data=table.data.slice(top, step))
