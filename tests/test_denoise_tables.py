@@ -212,7 +212,7 @@ def test_bad_input_names_its_cause_and_writes_nothing(edit, options, message, we
     ("name", "content", "message"),
     [
         ("a.csv", "é,b\n1,2\n".encode("utf-16"), "not UTF-8"),
-        ("a.csv.gz", gzip.compress(b"a,b\n1,2\n")[:-9], "damaged"),
+        ("a.csv.gz", gzip.compress(b"a,b\n1,2\n", mtime=0)[:-9], "damaged"),
         ("a.parquet", b"a,b\n1,2\n", "damaged"),
     ],
 )
