@@ -19,6 +19,7 @@ from jaxstats.study.kinds.selection import SELECTORS
 from jaxstats.study.schema import MethodTable, Simulator, inside
 
 _MOST_VARIABLES = 5_000  # each replicate takes p³ operations
+_SINGLE_PRECISION = 1e-6  # the rounding that a file's matrix may carry
 _SOURCES = "correlation", "correlation_file", "structure"
 
 
@@ -110,10 +111,10 @@ class RegressionData(LinearData):
             if self.structure:
                 return self._structured()
             if self.correlation_file is None:
-                return _checked(self.correlation)
+                return _checked(self.correlation, 1e-8)
             from jaxstats.io.matrices import read_matrix
 
-            return _checked(read_matrix(Path(self.correlation_file)))
+            return _checked(read_matrix(Path(self.correlation_file)), _SINGLE_PRECISION)
 
     def _structured(self) -> Array:
         index = np.arange(self.variables or len(self.effects or ()))
@@ -124,7 +125,7 @@ class RegressionData(LinearData):
         return np.where(lag == 0, 1.0, rho * (block[:, None] == block))
 
 
-def _checked(rows: Any) -> Array:
+def _checked(rows: Any, tolerance: float) -> Array:
     if lengths := {len(row) for row in rows} - {len(rows)}:
         raise ValueError(f"must be square, but it has {len(rows)} rows and one of {min(lengths)}.")
     if len(rows) > _MOST_VARIABLES:
@@ -132,9 +133,9 @@ def _checked(rows: Any) -> Array:
     matrix = np.array(rows)
     for faulty, rule in (
         (~np.isfinite(matrix), "have no missing values"),
-        (np.abs(matrix - matrix.T) > 1e-6, "be symmetric"),
-        (np.diag(np.abs(matrix.diagonal() - 1) > 1e-6), "have a diagonal of 1"),
-        (np.abs(matrix) > 1 + 1e-6, "lie between -1 and 1"),
+        (np.abs(matrix - matrix.T) > tolerance, "be symmetric"),
+        (np.diag(np.abs(matrix.diagonal() - 1) > tolerance), "have a diagonal of 1"),
+        (np.abs(matrix) > 1 + tolerance, "lie between -1 and 1"),
     ):
         if faulty.any():
             row, column = np.argwhere(faulty)[0] + 1
