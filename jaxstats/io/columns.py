@@ -119,9 +119,9 @@ def numbers(block: pa.Table, key: str) -> Floats:
     return values
 
 
-def positions(block: pa.Table, key: str = "position") -> np.ndarray:
+def positions(block: pa.Table) -> np.ndarray:
     """Return base-pair positions, with 0 where there is none."""
-    values = np.nan_to_num(numbers(block, key), nan=0, posinf=0, neginf=0).clip(0)
+    values = np.nan_to_num(numbers(block, "position"), nan=0, posinf=0, neginf=0).clip(0)
     if len(wrong := values[(values % 1 != 0) | (values >= 2**32)]):
         raise ValueError(f"{wrong[0]:g} is not a position. Give whole base pairs")
     return np.asarray(values, np.int64)

@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from jaxstats.io.columns import reading
-from jaxstats.io.regions import Region, chromosome_code, read_regions, sites, within
+from jaxstats.io.regions import Region, chromosome_code, read_regions
 from jaxstats.io.variants import as_variants, read_variants
 from jaxstats.runner.extras import require_extra
 from jaxstats.runner.products import cross_products
@@ -161,12 +161,8 @@ class _Vcf(GenotypeFile):
                 (r.CHROM, r.POS, r.ID or "", ",".join(r.ALT), r.REF) for r in records
             )
         roles = "chrom", "position", "id", "allele", "other_allele"
-        table = as_variants(
-            pa.table({key: [row[i] for row in found] for i, key in enumerate(roles)})
-        )
-        if regions is None:
-            return table
-        return table[within(regions, sites(table.chrom, table.position))]
+        columns = {key: [row[i] for row in found] for i, key in enumerate(roles)}
+        return as_variants(pa.table(columns), regions)
 
     def _counts(self, variants: pd.DataFrame) -> np.ndarray:
         keys = variants[["chrom", "position", "allele", "other_allele"]].itertuples(False, None)

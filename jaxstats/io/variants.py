@@ -49,9 +49,9 @@ def read_variants(path: Path, regions: Sequence[Region] | None = None) -> tuple[
     return table.combine_chunks().to_pandas(), int(starts[-1])
 
 
-def as_variants(block: pa.Table) -> pd.DataFrame:
+def as_variants(block: pa.Table, regions: Sequence[Region] | None) -> pd.DataFrame:
     """Return the same table from columns named by their roles."""
-    frame: pd.DataFrame = _convert(block, None)[1].to_pandas()
+    frame: pd.DataFrame = _convert(block, regions)[1].to_pandas()
     return frame
 
 

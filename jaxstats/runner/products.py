@@ -32,3 +32,10 @@ def cross_products(X: np.ndarray) -> np.ndarray:
         products[top:end, top:end] = stripe.T @ stripe
         products[:top, top:end] = products[top:end, :top].T
     return products
+
+
+def correlations(products: Any) -> Any:
+    """Scale cross-products to a unit diagonal. NumPy stays NumPy, so a trace holds it as is."""
+    squares = products.diagonal()
+    norm = (squares + (squares == 0)) ** 0.5
+    return products / norm / norm[:, None]

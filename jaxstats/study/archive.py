@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxstats.runner.files import write_text
 from jaxstats.runner.hardware import Hardware
+from jaxstats.runner.products import correlations
 from jaxstats.runner.store import Store, claim
 from jaxstats.study.model import Condition, Study
 from jaxstats.study.program import program_for
@@ -100,8 +101,7 @@ def _heat_maps(study: Study) -> list[dict[str, Any]]:
     for condition in study.conditions:
         if condition.correlation is not None and len(found) < _DRAWN_MATRICES:
             corner = np.asarray(condition.correlation)[:_DRAWN_VARIABLES, :_DRAWN_VARIABLES]
-            norm = np.sqrt(np.where(corner.diagonal() > 0, corner.diagonal(), 1))
-            corner = corner / norm / norm[:, None]
+            corner = correlations(corner)
             rows = tuple(" ".join(map(str, row)) for row in np.rint(100 * corner).astype(int))
             described = {"label": condition.label, "variables": len(condition.correlation)}
             found.setdefault(rows, described | {"rows": rows})

@@ -161,7 +161,7 @@ def _fit(
 def _predict(X: jax.Array, vectors: jax.Array, slopes: jax.Array, split: folds.Fold) -> jax.Array:
     """Predict each row by its own fold's fit, or by their average. Few components stay factored."""
     count, rank, columns = vectors.shape
-    if count * rank <= 2 * columns or rank < columns:
+    if count <= 2 or rank < columns:
         return jnp.einsum("tc,frc,ft,frs->ts", X, vectors, split.share, slopes)
     coef = vectors.mT @ slopes
     held_out = folds.take(X, split.held_out) @ coef

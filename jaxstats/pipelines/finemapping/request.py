@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from jaxstats.api.arrays import require_number
+
 _PATHS = "sumstats ld ld_variants genotypes phenotypes covariates prior_weights annotations".split()
 _RULES: dict[str, tuple[Callable[[float], bool], str]] = {
     "n": (lambda x: 2 < x < 1e12, "more than 2"),
@@ -55,8 +57,8 @@ class Request:
             object.__setattr__(self, "trait", [self.trait])
         self._check_inputs()
         for name, (holds, wanted) in _RULES.items():
-            if (value := getattr(self, name)) is not None and not holds(value):
-                raise ValueError(f"{flag(name)} must be {wanted}, got {value}.")
+            if (value := getattr(self, name)) is not None:
+                require_number(flag(name), value, holds, wanted)
 
     @property
     def susie_options(self) -> dict[str, Any]:

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import json
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -49,12 +48,18 @@ def finemap(
     with open_workers(scheduler) as workers:
         (hardware,) = workers.map(find_hardware, [None])
         plan = (plan_summaries if request.sumstats else plan_individuals)(request, say)
-        weigh = _prior(request, plan)
+        known = annotations = None  # read before the folder is touched, in case they are faulty
+        if request.prior_weights:
+            known = priors.read_weights(request.prior_weights, plan.ids)
+        if request.annotations:
+            annotations = priors.read_annotations(request.annotations, plan.ids)
         identity = _identity(request, plan) | hardware.identity()
         with claim(Path(out), "finemap", identity, hardware.notes(), OUTPUTS) as store:
             pending = _pending(store, len(plan.regions))
-            weights, enrichment = weigh(store)
-            tasks = (Task(index, plan.task(index), weights(index)) for index in pending)
+            weights, enrichment = [known] * len(plan.regions), None
+            if annotations is not None:
+                weights, enrichment = _learnt(plan, annotations, request.susie_options, store)
+            tasks = (Task(index, plan.task(index), weights[index]) for index in pending)
             fit = functools.partial(fit_locus, options=request.susie_options, hardware=hardware)
             bar = progress_bar("loci", len(plan.regions), progress)
             with bar as advance, sharing_cores(len(pending)):
@@ -87,21 +92,10 @@ def _pending(store: Store, count: int) -> list[int]:
     return [index for index in range(count) if index not in done]
 
 
-_Prior = tuple[Callable[[int], pd.Series | None], pa.Table | None]
-
-
-def _prior(request: Request, plan: Plan) -> Callable[[Store], _Prior]:
-    """Read now, so that a faulty file stops the run at once. Learn once the folder is ours."""
-    if request.prior_weights:
-        known = priors.read_weights(request.prior_weights, plan.ids)
-        return lambda _: (lambda _: known, None)
-    if request.annotations:
-        annotations = priors.read_annotations(request.annotations, plan.ids)
-        return functools.partial(_learnt, plan, annotations, request.susie_options)
-    return lambda _: (lambda _: None, None)
-
-
-def _learnt(plan: Plan, annotations: pd.DataFrame, options: dict[str, Any], store: Store) -> _Prior:
+def _learnt(
+    plan: Plan, annotations: pd.DataFrame, options: dict[str, Any], store: Store
+) -> tuple[list[pd.Series | None], pa.Table]:
+    """Return each locus's weights and the enrichments, learnt once and then kept."""
     if not (stored := dict(store.intact(_PRIOR))):
         with sharing_cores(len(plan.regions)):
             weights, enrichment = priors.learn_weights(plan, annotations, options)
@@ -114,4 +108,4 @@ def _learnt(plan: Plan, annotations: pd.DataFrame, options: dict[str, Any], stor
     by_locus = dict(list(frame.groupby("locus").weight))
     none = pd.Series([], dtype=float)
     learnt = pa.table(json.loads(stored["weights"].schema.metadata[b"learnt"]))
-    return lambda index: by_locus.get(index, none), learnt
+    return [by_locus.get(index, none) for index in range(len(plan.regions))], learnt

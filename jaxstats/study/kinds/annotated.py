@@ -9,9 +9,8 @@ import pydantic
 
 from jaxstats import core
 from jaxstats.study.kinds.selection import checked_options
-from jaxstats.study.kinds.selection_scores import set_scores
+from jaxstats.study.kinds.selection_scores import pooled_set_scores
 from jaxstats.study.schema import DataTable, MethodTable, Simulator
-from jaxstats.study.scores import Ratio
 
 _LD_RANGE = 0.9, 0.995  # of the correlation between neighbours, which differs between loci
 _MOST_LD_ENTRIES = 10**8
@@ -59,10 +58,7 @@ class PriorMethod(MethodTable):
 
     def score(self, data: Any, sample: LociSample, result: _Fits) -> dict[str, Any]:
         """Pool the sets of all loci, and compare the enrichments with the true ones."""
-        scores: dict[str, Any] = {
-            name: Ratio(score.numerator.sum(), score.denominator.sum())
-            for name, score in jax.vmap(set_scores)(result.sets, sample.causal).items()
-        }
+        scores: dict[str, Any] = pooled_set_scores(result.sets, sample.causal)
         if (learnt := result.learnt) is not None:
             error = learnt.log_enrichment - np.log(data.enrichment)
             scores["log enrichment {}"] = learnt.log_enrichment

@@ -11,7 +11,7 @@ from jaxstats import core
 from jaxstats.core import linalg
 from jaxstats.core.numerics import center
 from jaxstats.study.kinds.selection import checked_options
-from jaxstats.study.kinds.selection_scores import set_scores
+from jaxstats.study.kinds.selection_scores import pooled_set_scores
 from jaxstats.study.schema import DataTable, MethodTable, Simulator
 from jaxstats.study.scores import Ratio
 
@@ -77,10 +77,10 @@ class CleanedMethod(MethodTable):
     def score(self, data: Any, sample: ExpressionSample, result: _Fits) -> dict[str, Any]:
         """Pool the genes."""
         truth = sample.effects != 0
-        null, pooled = ~truth.any(1), jax.vmap(set_scores)(result.sets, truth)
+        null = ~truth.any(1)
         significant = jnp.abs(result.t) > _FIVE_PER_CENT
         return {
-            **{name: Ratio(*(part.sum() for part in score)) for name, score in pooled.items()},
+            **pooled_set_scores(result.sets, truth),
             "effect kept": Ratio((result.slope * sample.effects).sum(), (sample.effects**2).sum()),
             "null tests with |t| > 1.96": Ratio(significant.mean(1) @ null, null.sum()),
             "null genes with a set": Ratio((result.sets.valid.any(1) & null).sum(), null.sum()),

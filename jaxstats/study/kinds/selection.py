@@ -9,6 +9,7 @@ import pydantic
 from jaxstats import core
 from jaxstats.api.susie_options import check_options
 from jaxstats.core.ibss.options import parse_options
+from jaxstats.runner.products import correlations
 from jaxstats.study.kinds.linear import LinearData
 from jaxstats.study.kinds.selection_scores import (
     estimate_scores,
@@ -116,7 +117,7 @@ class SummaryMethod(SusieMethod):
         squares = XtX.diagonal()
         bhat = Xty / squares
         return core.susie_rss(
-            R=_correlations(reference),
+            R=correlations(reference),
             n=n,
             bhat=bhat,
             shat=jnp.sqrt((yty - bhat * Xty) / (n - 2) / squares),
@@ -177,13 +178,6 @@ def checked_options(options: dict[str, Any], p: int) -> dict[str, Any]:
         except TypeError as error:
             raise ValueError(error) from None
     return checked
-
-
-def _correlations(products: Any) -> Any:
-    """A fixed matrix stays in NumPy, so that it is scaled once and not in each replicate."""
-    squares = products.diagonal()
-    norm = (squares + (squares == 0)) ** 0.5
-    return products / norm / norm[:, None]
 
 
 def _is_small(data: LinearData) -> bool:

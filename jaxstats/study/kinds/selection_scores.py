@@ -3,6 +3,7 @@
 import itertools
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -25,6 +26,12 @@ def set_scores(sets: core.CredibleSets, truth: Any, failed: Any = False) -> dict
         "set size": Ratio(members.sum(), count),
         "purity": Ratio(jnp.where(valid, sets.purity, 0).sum(), count),
     }
+
+
+def pooled_set_scores(sets: core.CredibleSets, truth: Any) -> dict[str, Ratio]:
+    """Score the credible sets of many stacked fits together."""
+    each = jax.vmap(set_scores)(sets, truth)
+    return {name: Ratio(s.numerator.sum(), s.denominator.sum()) for name, s in each.items()}
 
 
 def pip_scores(pip: Any, truth: Any, failed: Any) -> dict[str, dict[str, Ratio]]:
