@@ -12,7 +12,10 @@ _STRIPE = 4096
 
 
 def sharing_cores(tasks: int) -> contextlib.AbstractContextManager[Any]:
-    """Give BLAS each task's share of the cores. With more, its threads spin and take turns."""
+    """Give BLAS each task's share of the cores. With more, its threads spin and take turns.
+
+    The number of threads can change the order of a sum, and so a result's last digits.
+    """
     limits: contextlib.AbstractContextManager[Any]
     limits = threadpoolctl.threadpool_limits(max(core_count() // max(tasks, 1), 1), "blas")
     return limits

@@ -62,7 +62,8 @@ def finemap(
             tasks = (Task(index, plan.task(index), weights[index]) for index in pending)
             fit = functools.partial(fit_locus, options=request.susie_options, hardware=hardware)
             bar = progress_bar("loci", len(plan.regions), progress)
-            with bar as advance, sharing_cores(len(pending)):
+            # Not by the loci still pending: a resumed run must round as an unbroken one does.
+            with bar as advance, sharing_cores(len(plan.regions)):
                 advance(len(plan.regions) - len(pending))
                 for index, payload in workers.map(fit, tasks):
                     store.write(_LOCI, f"{index:08}", payload)
