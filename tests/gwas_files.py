@@ -25,7 +25,7 @@ FORMATS = {
     "se=se",
     "ldsc.sumstats.gz": "SNP=id A1=ea A2=oa Z=z N=n",
     "polyfun.parquet": "SNP=id CHR=chrom BP=pos A1=ea A2=oa Z=z N=n SNPVAR=eaf",
-    "finngen.gz": "#chrom=chrom pos=pos ref=oa alt=ea rsids=id nearest_genes=empty pval=p "
+    "finngen.gz": "#chrom=chrom pos=pos ref=oa alt=ea rsids=listed nearest_genes=empty pval=p "
     "mlogp=score beta=beta sebeta=se af_alt=eaf",
 }
 
@@ -41,6 +41,7 @@ def write(stats, name, folder):
         padded=stats.chrom.astype(str).str.zfill(2),
         ea_lower=stats.ea.str.lower(),
         oa_lower=stats.oa.str.lower(),
+        listed=stats.id.mask(stats.pos % 3 == 0, "").mask(stats.pos % 3 == 1, stats.id + ",rs0"),
         add="ADD",
         none="#NA" if "ssf" in name else "NA",
         empty="",

@@ -1,5 +1,6 @@
 """The bundled studies against reruns in R, and the engine's bookkeeping."""
 
+import dataclasses
 import json
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 import pytest
 
 import jaxstats
+from jaxstats.study.declaration import load_study
 from jaxstats.study.scores import Median, Ratio
 
 REPLICATES = 100_000
@@ -86,6 +88,14 @@ def test_standard_errors_match_the_spread_over_repeats(rng):
     ):
         _, estimates, errors = zip(*(next(s.estimates("", s.tally())) for s in scores), strict=True)
         assert np.mean(errors) == pytest.approx(np.std(estimates), rel=0.12)
+
+
+def test_a_name_stays_text_in_the_table_of_sets(tmp_path):
+    study = load_study("susie-five-variable")
+    (plain,) = study.conditions
+    named = dataclasses.replace(plain, methods={"=A1,": plain.methods["susie"]})
+    jaxstats.run_study(dataclasses.replace(study, conditions=[named]), replicates=20, out=tmp_path)
+    assert set(pd.read_csv(tmp_path / "credible_sets.csv").method) == {"'=A1,"}
 
 
 def test_the_command_writes_its_tables_and_protects_them(cli, tmp_path):

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from jaxstats.io import cells, delimited
+from jaxstats.io.faults import reading
 from jaxstats.io.tables import PARQUET, Floats, table_suffix
 from jaxstats.runner.pool import core_count, map_in_order
 
@@ -84,21 +85,6 @@ def text_blocks(path: Path) -> Any:
             rest = more[cut:] if cut else rest + more
     if rest:
         yield rest
-
-
-@contextlib.contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Name the file in whatever goes wrong."""
-    if not path.is_file():
-        raise ValueError(f"{path} is not a file. Check the name.")
-    try:
-        yield
-    except UnicodeDecodeError:
-        raise ValueError(f"{path} is not UTF-8 text. Check its ending, or save it so.") from None
-    except (pa.ArrowException, OSError) as error:
-        raise ValueError(f"{path} is damaged, or not what its name says: {error}") from None
-    except ValueError as error:
-        raise ValueError(f"{path}: {str(error).rstrip('.')}.") from None
 
 
 def numbers(block: pa.Table, key: str) -> Floats:

@@ -1,6 +1,6 @@
 """Expression BED files and their covariates, as tensorQTL and FastQTL take them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -32,11 +32,17 @@ def split_expression_bed(table: Table) -> tuple[pd.DataFrame, list[str]]:
     return places, [name for name in table.names[first:] if name in numeric]
 
 
+def samples_across(table: Table, samples: Collection[str]) -> bool:
+    """Say whether the samples are named in the header, and not in one of the first columns."""
+    in_header = pd.Index(table.names).isin(samples).sum()
+    return bool(in_header > max(table.text(name).isin(samples).sum() for name in table.names[:2]))
+
+
 def by_sample(table: Table, samples: Sequence[str]) -> pd.DataFrame:
     """Return a covariate table's text with a row for each sample, whichever way it lies."""
     frame = pd.DataFrame({name: table.text(name) for name in table.names})
     frame = frame.set_index(table.names[0])
-    if frame.columns.isin(samples).sum() > frame.index.isin(samples).sum():
+    if samples_across(table, samples):
         frame = frame.T
     if not frame.index.is_unique:
         repeated = frame.index[frame.index.duplicated()][0]

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from jaxstats.io.columns import reading
+from jaxstats.io.faults import reading
 from jaxstats.io.regions import Region, chromosome_code, read_regions
 from jaxstats.io.variants import as_variants, read_variants
 from jaxstats.runner.extras import require_extra

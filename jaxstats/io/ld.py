@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from jaxstats.io import ld_matrices
-from jaxstats.io.columns import ColumnFile, reading
+from jaxstats.io.columns import ColumnFile
+from jaxstats.io.faults import reading
 from jaxstats.io.tables import table_suffix
 from jaxstats.io.variants import look_up, read_variants
 

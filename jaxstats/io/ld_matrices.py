@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxstats.io.columns import reading, text_blocks
+from jaxstats.io.columns import text_blocks
+from jaxstats.io.faults import reading
 from jaxstats.io.matrices import read_numpy
 
 _SIGNED = "Compute signed r, with PLINK 1.9's --r square or PLINK 2's --r-unphased square"

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 from jaxstats.io import cells
-from jaxstats.io.expression import is_expression_bed, split_expression_bed
+from jaxstats.io.expression import is_expression_bed, samples_across, split_expression_bed
 from jaxstats.io.tables import Table, read_table
 
 _PLINK_MISSING = -9
@@ -40,8 +40,7 @@ def read_phenotypes(path: Path, samples: pd.DataFrame) -> tuple[pd.DataFrame, pd
 def read_covariates(path: Path, samples: pd.DataFrame) -> pd.DataFrame:
     """Return numbers indexed by position in `samples`. Categories become indicators."""
     table = read_table(path)
-    in_header = pd.Index(table.names).isin(samples.IID).sum()
-    if in_header > max(table.text(name).isin(samples.IID).sum() for name in table.names[:2]):
+    if samples_across(table, samples.IID):
         names = table.names[1:]
         rows = np.column_stack([table.text(name) for name in names])
         columns = [

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from jaxstats.io.columns import reading
+from jaxstats.io.faults import reading
 
 _NUMBER_OF = {"X": 23, "XY": 23, "PAR1": 23, "PAR2": 23, "Y": 24, "M": 26, "MT": 26}
 _WRITTEN = re.compile(r"([^\s:,;#]+):(\d+(?:,\d{3})*)[-–:](\d+(?:,\d{3})*)")

@@ -10,7 +10,6 @@ import difflib
 import functools
 import gzip
 import json
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -23,6 +22,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from jaxstats.io import cells, delimited
+from jaxstats.io.faults import parsing
 from jaxstats.runner.files import atomic_path
 
 Floats = npt.NDArray[np.float64]
@@ -124,7 +124,7 @@ def read_table(path: Path, header_optional: bool = False) -> Table:
     If the header is optional, a first row of numbers is data, unless it counts the columns.
     """
     raw = path.read_bytes()
-    try:
+    with parsing(path):
         if table_suffix(path) in PARQUET:
             table = Table(path, pa.parquet.ParquetFile(pa.BufferReader(raw)).read())
         else:
@@ -133,12 +133,6 @@ def read_table(path: Path, header_optional: bool = False) -> Table:
             data = _with_first_row(data) if header_optional else data
             decimal = cells.decimal_mark(_joined(data.columns, pa.string()))
             table = Table(path, data, separator, decimal)
-    except UnicodeDecodeError:
-        raise ValueError(f"{path} is not UTF-8 text. Save it as CSV UTF-8 or Parquet.") from None
-    except (pa.ArrowException, OSError, EOFError, zlib.error) as error:
-        raise ValueError(f"{path} is damaged, or not what its name says: {error}") from None
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}.") from None
     if not table.data.num_rows:
         raise ValueError(f"{path} has no rows.")
     name, times = collections.Counter(table.names).most_common(1)[0]

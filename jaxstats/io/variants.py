@@ -8,7 +8,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jaxstats.io.columns import ColumnFile, numbers, positions, reading, text
+from jaxstats.io.columns import ColumnFile, numbers, positions, text
+from jaxstats.io.faults import reading
 from jaxstats.io.regions import Region, sites, within
 from jaxstats.io.tables import table_suffix
 

@@ -1,15 +1,15 @@
 """A study's folder: its manifest, the names of its chunks, and the files made from them."""
 
 import contextlib
-import csv
 import dataclasses
-import io
 import json
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
+from jaxstats.io import delimited
 from jaxstats.runner.files import write_text
 from jaxstats.runner.hardware import Hardware
 from jaxstats.runner.products import correlations
@@ -74,20 +74,17 @@ def write_outputs(store: Store, result: StudyResult) -> None:
     from jaxstats.study.report import render_report
 
     if rows := result.rows("credible_sets"):
-        table = io.StringIO()
-        names = dict.fromkeys(name for row in rows for name in row)
-        writer = csv.DictWriter(table, names, lineterminator="\n")
-        writer.writeheader()
-        writer.writerows({_as_text(k): _as_text(v) for k, v in row.items()} for row in rows)
-        write_text(store.folder / "credible_sets.csv", table.getvalue())
+        write_text(store.folder / "credible_sets.csv", _as_csv(rows))
     stored = json.dumps({"format": SUMMARY_FORMAT, **result.summary}, indent=1, allow_nan=False)
     write_text(store.folder / "summary.json", stored + "\n")
     write_text(store.folder / "report.html", render_report(result.summary, store.manifest))
 
 
-def _as_text(cell: Any) -> Any:
-    """Keep a spreadsheet from running a name as a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
+def _as_csv(rows: list[dict[str, Any]]) -> str:
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    texts = (["" if row.get(name) is None else str(row[name]) for row in rows] for name in names)
+    columns = [delimited.as_cells(pa.array(text), ",") for text in texts]
+    return (delimited.header(names, ",") + delimited.lines(columns, ",")).decode()
 
 
 def _outline_condition(condition: Condition) -> dict[str, Any]:
