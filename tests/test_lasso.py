@@ -28,7 +28,7 @@ def test_matches_cv_glmnet(reference, name):
             np.testing.assert_allclose(getattr(ours, key), data[key + suffix], atol=1e-3)
 
 
-@given(st.integers(0, 10**6), st.sampled_from([(60, 20), (30, 70)]))
+@given(st.integers(0, 10**6), st.sampled_from([(60, 20), (30, 70), (80, 400), (120, 90)]))
 def test_every_solution_meets_the_optimality_conditions(seed, shape):
     rng = np.random.default_rng(seed)
     X = oracles.genotypes(rng, *shape)  # with ties and identical columns
@@ -65,6 +65,17 @@ def test_core_takes_traced_folds_under_vmap(rng):
     for i in range(2):
         single = jaxstats.cv_lasso(X[i], y[i], foldid=foldid[i])
         np.testing.assert_allclose(batch.cvm[i, : batch.n_lambda[i]], single.cvm)
+
+
+@pytest.mark.usefixtures("x64")
+def test_folds_on_threads_give_what_the_core_gives_in_a_batch(rng):
+    X, foldid = rng.normal(size=(120, 90)), np.arange(120) % 10
+    Y = X[:, :2].T + rng.normal(size=(2, 120))
+    batch = jax.vmap(lambda y: core.cv_lasso(X, y, foldid=foldid))(Y)
+    single = jaxstats.cv_lasso(X, Y[1], foldid=foldid)
+    for name in ("cvm", "cvsd", "coef_path"):
+        found = getattr(batch, name)[1, : batch.n_lambda[1]]
+        np.testing.assert_allclose(found, getattr(single, name), atol=1e-8)
 
 
 @pytest.mark.usefixtures("x64")

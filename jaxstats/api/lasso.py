@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxstats import core
@@ -16,6 +17,15 @@ from jaxstats.api.arrays import (
 )
 from jaxstats.api.failures import check_status
 from jaxstats.api.labels import Labels, align, labels_of
+from jaxstats.core.lasso.cross_validation import (
+    TOGETHER,
+    LassoResult,
+    choose,
+    deal,
+    layout_of,
+)
+from jaxstats.core.lasso.folds import Penalties, Score, fit_without, share
+from jaxstats.runner.pool import core_count, map_in_order
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -76,16 +86,9 @@ def cv_lasso(
     if lambda_path is not None:
         lambda_path = np.unique(finite_array("lambda_path", lambda_path, 1))[::-1]
         require_number("The least of lambda_path", lambda_path[-1], lambda x: x >= 0, "0 or more")
-    result = in_float64(
-        core.cv_lasso,
-        X,
-        y,
-        foldid=foldid,
-        nlambda=require_count("nlambda", nlambda, 2),
-        lambda_min_ratio=lambda_min_ratio,
-        lambda_path=lambda_path,
-        standardize=bool(standardize),
-    )
+    nlambda = require_count("nlambda", nlambda, 2)
+    wanted = Penalties(lambda_min_ratio, lambda_path, nlambda, bool(standardize))
+    result = in_float64(_on_all_cores, X, y, foldid, wanted)
     check_status("cv_lasso", result.status)
     fields: dict[str, Any] = {"names": names}
     for field in dataclasses.fields(LassoFit)[:-1]:
@@ -93,3 +96,19 @@ def cv_lasso(
         whole = field.name.endswith(("_min", "_1se"))
         fields[field.name] = value[()] if whole else value[: int(result.n_lambda)]
     return LassoFit(**fields)
+
+
+def _on_all_cores(X: Array, y: Array, foldid: Array, wanted: Penalties) -> LassoResult:
+    """A long path is many small steps, which XLA can't spread over cores. Folds can be."""
+    if X.shape[1] <= TOGETHER:
+        return core.cv_lasso(X, y, foldid=foldid, **vars(wanted))
+    folds = deal(X, y, layout_of(foldid))
+    shared, count = share(folds, wanted), len(folds.rows)
+
+    def fit(fold: int) -> tuple[Any, Score]:
+        with jax.enable_x64(True):  # the scope belongs to the thread
+            path, score = fit_without(fold, folds, shared, wanted)
+        return path if fold == count else None, jax.device_get(score)
+
+    paths, scores = zip(*map_in_order(fit, range(count + 1), core_count()), strict=True)
+    return choose(folds, paths[-1], jax.tree.map(lambda *each: np.stack(each), *scores))

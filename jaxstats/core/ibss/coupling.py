@@ -12,9 +12,9 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from jaxstats.core.ibss.operators import Gram
-from jaxstats.core.ibss.products import combine_rows
 from jaxstats.core.ibss.single_effect import total
 from jaxstats.core.ibss.update import SPARSE_FROM
+from jaxstats.core.products import combine_rows
 
 _product = Primitive("others_times")
 

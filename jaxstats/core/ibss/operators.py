@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxstats.core import linalg
-from jaxstats.core.ibss.products import combine_rows, map_rows
 from jaxstats.core.implicit import Push, with_rule
 from jaxstats.core.numerics import divide, record, root
+from jaxstats.core.products import combine_rows, map_rows
 
 
 @record

@@ -9,8 +9,8 @@ from jax.typing import ArrayLike
 from jaxstats.core import linalg
 from jaxstats.core.ibss.operators import Design, Gram, Spectral
 from jaxstats.core.ibss.problem import Problem
-from jaxstats.core.ibss.products import map_rows
 from jaxstats.core.numerics import center, divide, kernel, record, root, static
+from jaxstats.core.products import map_rows
 
 
 @record

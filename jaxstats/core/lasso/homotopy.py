@@ -10,6 +10,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxstats.core.products import combine_rows
+
+# Beyond this rank a knot's cost is memory traffic. Then it reads only the rows that count,
+# and leaves the inverse and the grid to be brought up to date after a batch of knots.
+_LARGE, _BATCH = 64, 16
+
 
 class Path(NamedTuple):
     """Solutions on a decreasing grid of penalties."""
@@ -25,8 +31,15 @@ class _Active(NamedTuple):
     variable: jax.Array  # (slots,)
     sign: jax.Array  # (slots,)
     velocity: jax.Array  # (slots,) of their coefficients as the penalty falls: inverse · sign
-    inverse: jax.Array  # (slots, slots) of their Gram matrix
-    rows: jax.Array  # (slots, p) their rows of the full one
+    rows: jax.Array  # (slots, p) their rows of the full Gram matrix
+
+
+class _Inverse(NamedTuple):
+    """Of the active variables' Gram matrix: settled + vectors' · diag(weights) · vectors."""
+
+    settled: jax.Array  # (slots, slots)
+    weights: jax.Array  # (batch,)
+    vectors: jax.Array  # (batch, slots)
 
 
 class _Knot(NamedTuple):
@@ -35,7 +48,22 @@ class _Knot(NamedTuple):
     correlation: jax.Array  # (p,) with the residual
     barred: jax.Array  # (p,) lies in the span of the active variables
     active: _Active
-    on_grid: jax.Array  # (grid, p)
+
+
+class _Segment(NamedTuple):
+    """The path from one knot to the next."""
+
+    penalty: jax.Array
+    coef: jax.Array  # (p,)
+    direction: jax.Array  # (p,)
+    explained: jax.Array
+    curvature: jax.Array  # direction' · G · direction
+
+
+class _Progress(NamedTuple):
+    knot: _Knot
+    inverse: jax.Array
+    coef: jax.Array  # (grid, p)
     explained: jax.Array  # (grid,)
     steps: jax.Array
 
@@ -59,12 +87,16 @@ def lasso_path(
     p, dtype = len(xty), xty.dtype
     variables, slots = jnp.arange(p, dtype=jnp.int32), jnp.arange(rank)
     tiny = jnp.finfo(dtype).eps ** (2 / 3)
+    large = rank > _LARGE
+    batch = _BATCH if large else 1
 
-    def advance(knot: _Knot) -> _Knot:
-        penalty, coef, correlation, barred, active = knot[:5]
+    def advance(
+        state: tuple[_Knot, _Inverse], place: jax.Array
+    ) -> tuple[tuple[_Knot, _Inverse], _Segment]:
+        (penalty, coef, correlation, barred, active), inverse = state
         velocity, occupied = active.velocity, active.sign != 0
         direction = jnp.zeros_like(coef).at[active.variable].add(velocity)
-        drift = velocity @ active.rows
+        drift = combine_rows(velocity, active.rows, large)
         is_active = jnp.zeros_like(coef).at[active.variable].add(active.sign) != 0
 
         def time_to_reach(side: int) -> jax.Array:
@@ -77,22 +109,21 @@ def lasso_path(
         shrinking = velocity * active.sign < 0
         to_leave = jnp.where(shrinking, jnp.abs(coef[active.variable] / velocity), jnp.inf)
         step = jnp.minimum(jnp.minimum(to_join.min(), to_leave.min()), penalty)
-
-        ahead = jnp.maximum(penalty - grid, 0)
-        on_grid = jnp.where(ahead[:, None] > 0, coef + ahead[:, None] * direction, knot.on_grid)
-        explained = coef @ (xty + correlation) + ahead * (
-            (2 * penalty - ahead) * (velocity @ active.sign)
-        )
-        explained = jnp.where(ahead > 0, explained, knot.explained)
+        step = jnp.where(penalty > grid[-1], step, 0)  # a batch may outlast the path
+        explained = coef @ (xty + correlation)
+        segment = _Segment(penalty, coef, direction, explained, velocity @ active.sign)
 
         # Joining and leaving are both rank-one changes of the inverse.
         leaving = to_leave.min() <= to_join.min()
-        joiner = jnp.argmin(to_join).astype(jnp.int32)
-        slot = jnp.where(leaving, jnp.argmin(to_leave), jnp.argmin(jnp.abs(active.sign)))
+        joiner = _least(to_join)
+        slot = _least(jnp.where(leaving, to_leave, jnp.abs(active.sign)))
         here = slots == slot
         row = gram_row(joiner)
         overlap = jnp.where(leaving, here, row[active.variable] * occupied)
-        regression = active.inverse @ overlap * occupied
+        regression = combine_rows(overlap, inverse.settled, large)
+        if large:
+            regression += (inverse.weights * (inverse.vectors @ overlap)) @ inverse.vectors
+        regression *= occupied
         unexplained = squares[joiner] - overlap @ regression
         joining = ~leaving & (unexplained > tiny * squares[joiner]) & (active.sign[slot] == 0)
         vector = regression - (here & ~leaving)
@@ -101,45 +132,64 @@ def lasso_path(
         changed = here & (joining | leaving)
         signs = jnp.where(changed, sign, active.sign)
         pull = weight * (vector @ jnp.where(leaving, active.sign, signs))
-        # The barrier keeps XLA from fusing scalar work into the large update.
-        left_factor, right_factor = jax.lax.optimization_barrier((weight * vector, vector))
         updated = _Active(
             variable=jnp.where(changed, joiner, active.variable),
             sign=signs,
             velocity=jnp.where(signs != 0, velocity + pull * vector, 0),
-            inverse=active.inverse + left_factor[:, None] * right_factor,
             rows=active.rows.at[jnp.where(joining, slot, rank)].set(row, mode="drop"),
         )
         left = leaving & (variables == active.variable[slot])
-        return _Knot(
+        following = _Knot(
             penalty=penalty - step,
             coef=jnp.where(left, 0, coef + step * direction),
             correlation=correlation - step * drift,
             barred=~leaving & (barred | ~joining & (variables == joiner)) | (squares == 0),
             active=updated,
-            on_grid=on_grid,
-            explained=explained,
-            steps=knot.steps + 1,
+        )
+        inverse = inverse._replace(
+            weights=inverse.weights.at[place].set(weight),
+            vectors=inverse.vectors.at[place].set(vector),
+        )
+        return (following, inverse), segment
+
+    def run_batch(done: _Progress) -> _Progress:
+        inverse = _Inverse(done.inverse, jnp.zeros(batch, dtype), jnp.zeros((batch, rank), dtype))
+        (knot, inverse), segments = jax.lax.scan(
+            advance, (done.knot, inverse), jnp.arange(batch), unroll=not large
+        )
+        passed = (segments.penalty > grid[:, None]).sum(1)
+        on = jax.tree.map(
+            lambda values: values[jnp.maximum(passed - 1, 0)] if large else values, segments
+        )
+        ahead = on.penalty - grid
+        explained = on.explained + ahead * (2 * on.penalty - ahead) * on.curvature
+        weighted = inverse.weights[:, None] * inverse.vectors
+        return _Progress(
+            knot,
+            inverse.settled + weighted.T @ inverse.vectors,
+            jnp.where(passed[:, None] > 0, on.coef + ahead[:, None] * on.direction, done.coef),
+            jnp.where(passed > 0, explained, done.explained),
+            done.steps + batch,
         )
 
-    empty = _Active(
-        jnp.zeros(rank, jnp.int32),
-        jnp.zeros(rank, dtype),
-        jnp.zeros(rank, dtype),
+    zeros = jnp.zeros(rank, dtype)
+    empty = _Active(jnp.zeros(rank, jnp.int32), zeros, zeros, jnp.zeros((rank, p), dtype))
+    start = _Progress(
+        _Knot(jnp.abs(xty).max(), jnp.zeros_like(xty), xty, squares == 0, empty),
         jnp.zeros((rank, rank), dtype),
-        jnp.zeros((rank, p), dtype),
-    )
-    start = _Knot(
-        penalty=jnp.abs(xty).max(),
-        coef=jnp.zeros_like(xty),
-        correlation=xty,
-        barred=squares == 0,
-        active=empty,
-        on_grid=jnp.zeros((len(grid), p), dtype),
-        explained=jnp.zeros_like(grid),
-        steps=jnp.int32(0),
+        jnp.zeros((len(grid), p), dtype),
+        jnp.zeros_like(grid),
+        jnp.int32(0),
     )
     end = jax.lax.while_loop(
-        lambda knot: (knot.penalty > grid[-1]) & (knot.steps < 20 * (p + rank)), advance, start
+        lambda done: (done.knot.penalty > grid[-1]) & (done.steps < 20 * (p + rank)),
+        run_batch,
+        start,
     )
-    return Path(end.on_grid, end.explained, end.penalty <= grid[-1])
+    return Path(end.coef, end.explained, end.knot.penalty <= grid[-1])
+
+
+def _least(values: jax.Array) -> jax.Array:
+    """Return `argmin`, by two reductions that XLA vectorises."""
+    places = jnp.arange(len(values), dtype=jnp.int32)
+    return jnp.where(values == values.min(), places, places[-1]).min()

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxstats.api.arrays import Array
 from jaxstats.core import linalg
-from jaxstats.core.lasso.cross_validation import Folds
+from jaxstats.core.lasso.folds import Folds
 
 
 class Moments(NamedTuple):

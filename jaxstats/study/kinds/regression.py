@@ -13,6 +13,7 @@ from jaxstats import core
 from jaxstats.api.arrays import Array
 from jaxstats.api.projection import nearest_pd
 from jaxstats.core.lasso.cross_validation import cross_validate
+from jaxstats.core.lasso.folds import Penalties
 from jaxstats.study.kinds.gaussian import Moments, draw_moments, split_into_folds
 from jaxstats.study.kinds.linear import LinearData, Products
 from jaxstats.study.kinds.selection import SELECTORS
@@ -62,7 +63,8 @@ class RegressionData(LinearData):
 
     def lasso(self, sample: RegressionSample, nfolds: int) -> core.LassoResult:
         """Draw the folds exactly, given the moments that the other methods see."""
-        return cross_validate(split_into_folds(sample.fold_key, sample.moments, self.n, nfolds))
+        folds = split_into_folds(sample.fold_key, sample.moments, self.n, nfolds)
+        return cross_validate(folds, Penalties())
 
     def build(self) -> Simulator:
         """Return the simulator, and how far any projection moved the matrix."""
