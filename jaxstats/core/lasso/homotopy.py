@@ -163,10 +163,11 @@ def lasso_path(
         )
         ahead = on.penalty - grid
         explained = on.explained + ahead * (2 * on.penalty - ahead) * on.curvature
-        weighted = inverse.weights[:, None] * inverse.vectors
+        # The barrier makes XLA transpose first: its product of a transpose is far slower.
+        weighted = jax.lax.optimization_barrier(inverse.weights * inverse.vectors.T)
         return _Progress(
             knot,
-            inverse.settled + weighted.T @ inverse.vectors,
+            inverse.settled + weighted @ inverse.vectors,
             jnp.where(passed[:, None] > 0, on.coef + ahead[:, None] * on.direction, done.coef),
             jnp.where(passed > 0, explained, done.explained),
             done.steps + batch,
