@@ -29,13 +29,13 @@ import sys, numpy, jaxstats
 jaxstats.half_sibling(numpy.load(sys.argv[1]), groups=numpy.load(sys.argv[2]))
 """
 _PLD = """
-import json, sys, time, numpy, lightkurve
+import json, sys, timeit, numpy, lightkurve
 pixels = lightkurve.read(sys.argv[1], quality_bitmask="hardest")
 aperture = numpy.zeros(pixels.shape[1:], bool)
 aperture[4:7, 6:9] = True
-start = time.perf_counter()
-theirs = lightkurve.PLDCorrector(pixels, aperture_mask=aperture).correct()
-figures = [time.perf_counter() - start, theirs.estimate_cdpp().value]
+correct = lambda: lightkurve.PLDCorrector(pixels, aperture_mask=aperture).correct()
+theirs = correct()
+figures = [numpy.median(timeit.repeat(correct, number=1, repeat=3)), theirs.estimate_cdpp().value]
 print(json.dumps(figures + [lightkurve.read(f).estimate_cdpp().value for f in sys.argv[2:]]))
 """
 

@@ -1,5 +1,6 @@
 """What the everyday `half_sibling` returns."""
 
+import contextlib
 import dataclasses
 import functools
 from typing import TYPE_CHECKING, Any
@@ -10,12 +11,14 @@ from jaxstats import core
 from jaxstats.api.arrays import Array, finite_array, in_float64
 from jaxstats.api.labels import align, labels_of, relabel
 from jaxstats.api.siblings_input import measurements, sibling_array
+from jaxstats.runner.blas import blas_threads
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
 _STEPS = 20  # in the signal that the diagnostics inject
+_ONE_THREAD_UP_TO = 1000  # smaller decompositions gain less from threads than XLA loses
 _PLOTTED = 4
 
 
@@ -130,7 +133,10 @@ class HalfSiblingFit:
 
 def run_core(arguments: dict[str, Any]) -> Any:
     """Return the core's result, in NumPy."""
-    return in_float64(core.half_sibling, **arguments)
+    Y, siblings = arguments["Y"], arguments.get("siblings")
+    small = min(len(Y), np.size(Y[0] if siblings is None else siblings[0])) <= _ONE_THREAD_UP_TO
+    with blas_threads(1) if small else contextlib.nullcontext():
+        return in_float64(core.half_sibling, **arguments)
 
 
 def _columns(values: Array) -> Array:

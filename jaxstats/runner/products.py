@@ -1,24 +1,10 @@
 """Large matrix products on the host."""
 
-import contextlib
 from typing import Any
 
 import numpy as np
-import threadpoolctl
-
-from jaxstats.runner.pool import core_count
 
 _STRIPE = 4096
-
-
-def sharing_cores(tasks: int) -> contextlib.AbstractContextManager[Any]:
-    """Give BLAS each task's share of the cores. With more, its threads spin and take turns.
-
-    The number of threads can change the order of a sum, and so a result's last digits.
-    """
-    limits: contextlib.AbstractContextManager[Any]
-    limits = threadpoolctl.threadpool_limits(max(core_count() // max(tasks, 1), 1), "blas")
-    return limits
 
 
 def cross_products(X: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxstats.core import linalg
 from jaxstats.core.numerics import divide, root_or_zero
 from jaxstats.core.siblings import spectra
+from jaxstats.core.siblings.control import when
 from jaxstats.core.siblings.problem import Plan
 
 _ORDERED = 0.2  # the lag-1 autocorrelation above which a fold's neighbours would give it away
@@ -82,11 +83,12 @@ def decomposer(A: jax.Array, basis: jax.Array, plan: Plan) -> Callable[[Fold], s
     time, columns = A.shape
 
     precise = plan.method == "ols"
-    if precise or plan.reweightings or A.dtype != jnp.float64:
+    wide = columns > time
+    if precise or A.dtype != jnp.float64 or (plan.reweightings and (plan.rank or wide)):
         return lambda fold: spectra.of_rows(trained(A, basis, fold), plan.rank, precise)
 
     probes = None if plan.rank is None else spectra.probes(time, plan.rank, A.dtype)
-    if columns > time:
+    if wide:
         inner = A @ A.T
 
         def by_rows(fold: Fold) -> spectra.Spectrum:
@@ -98,11 +100,21 @@ def decomposer(A: jax.Array, basis: jax.Array, plan: Plan) -> Callable[[Fold], s
     gram = A.T @ A
     start = 0 if probes is None else probes @ A
 
+    # The barrier makes XLA transpose once: its product of a transpose is far slower.
+    across = jax.lax.optimization_barrier(A.T) if plan.reweightings else A.T
+
     def by_columns(fold: Fold) -> spectra.Spectrum:
-        omitted = take(A, fold.omitted)
-        overlap = take(basis, fold.omitted).T @ omitted
-        explained = overlap.T @ linalg.invert_small(basis.T * fold.kept @ basis) @ overlap
+        omitted, weights = take(A, fold.omitted), fold.kept**2
+        products = gram - omitted.T @ omitted, -take(basis, fold.omitted).T @ omitted
+        if plan.reweightings:  # rows of other weights than 0 and 1 need products of their own
+            products = when(
+                (weights != fold.kept).any(),
+                lambda _: (across * weights @ A, basis.T * weights @ A),
+                products,
+            )
+        kept, overlap = products
+        explained = overlap.T @ linalg.invert_small(basis.T * weights @ basis) @ overlap
         own = None if probes is None else start - take(probes.T, fold.omitted).T @ omitted
-        return spectra.of_gram(gram - omitted.T @ omitted - explained, own)
+        return spectra.of_gram(kept - explained, own)
 
     return by_columns

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jaxstats.core import linalg
 from jaxstats.core.numerics import divide, root_or_zero
 from jaxstats.core.siblings import filters, folds, spectra
-from jaxstats.core.siblings.control import each
+from jaxstats.core.siblings.control import each, when
 from jaxstats.core.siblings.problem import Plan, Problem
 
 _CAUCHY = 2.385 * 1.4826  # in median deviations: 95% efficient for normal residuals
@@ -60,16 +60,18 @@ def regress(
         return fit(None)[0]
 
     # Each fold weighs rows by its own residuals, or held-out signal would reach it through them.
-    def refit(relief: jax.Array, _: None) -> tuple[jax.Array, Regression]:
-        result, rest = fit(relief)
-
+    def relieve(rest: jax.Array) -> jax.Array:
         def median(values: jax.Array) -> jax.Array:
             return jnp.nanmedian(jnp.where(split.kept > 0, values, jnp.nan), 1, keepdims=True)
 
         size = jnp.abs(rest - median(rest))
-        return 1 / (1 + divide(size, _CAUCHY * median(size)) ** 2), result
+        return 1 / (1 + divide(size, _CAUCHY * median(size)) ** 2)
 
-    _, results = jax.lax.scan(refit, jnp.ones_like(split.kept), length=plan.reweightings + 1)
+    def refit(relief: jax.Array, turn: jax.Array) -> tuple[jax.Array, Regression]:
+        result, rest = fit(relief)
+        return when(turn < plan.reweightings, relieve, rest), result
+
+    _, results = jax.lax.scan(refit, jnp.ones_like(split.kept), jnp.arange(plan.reweightings + 1))
     last: Regression = jax.tree.map(lambda every: every[-1], results)
     return last
 

@@ -17,10 +17,10 @@ from jaxstats.pipelines.finemapping.loci import Plan
 from jaxstats.pipelines.finemapping.outputs import OUTPUTS, write_outputs
 from jaxstats.pipelines.finemapping.request import Request, flag
 from jaxstats.pipelines.finemapping.summaries import plan_summaries
+from jaxstats.runner.blas import sharing_cores
 from jaxstats.runner.cluster import open_workers
 from jaxstats.runner.files import fingerprint
 from jaxstats.runner.hardware import find_hardware
-from jaxstats.runner.products import sharing_cores
 from jaxstats.runner.progress import Say, progress_bar
 from jaxstats.runner.store import Store, claim, encode
 
