@@ -5,7 +5,7 @@ Each rule is written with functions that have these rules, so it holds to any or
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,6 @@ from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
 from jaxstats.core.krylov import solve_linear
-from jaxstats.core.numerics import divide
 
 T = TypeVar("T")
 Push = Callable[[Callable[[Any], Any]], Any]
@@ -58,24 +57,24 @@ def fixed_point(
 
     def rule(x: T, given: Any, push: Push) -> T:
         inputs, (units, tolerance) = given
-        unit, unravel = ravel_pytree(units)
         jacobian = jax.linearize(lambda x: step(x, inputs), x)[1]
 
-        def flat(tree: T) -> jax.Array:
-            return ravel_pytree(tree)[0] / unit
+        def scaled(tree: T) -> T:
+            return cast(T, jax.tree.map(jnp.divide, tree, units))
 
-        def solve(operator: Any, target: jax.Array) -> jax.Array:
-            size = jnp.abs(target).max()  # the tolerance must not depend on the loss's scale
-            return size * solve_linear(operator, divide(target, size), tolerance)
+        def unscaled(tree: T) -> T:
+            return cast(T, jax.tree.map(jnp.multiply, tree, units))
 
+        # JAX transposes the solve only if every leaf depends on the tangent. Joined, all do.
+        joined, unravel = ravel_pytree(scaled(push(lambda inputs: step(x, inputs))))
+        solve = functools.partial(solve_linear, tolerance=tolerance)
         tangent = jax.lax.custom_linear_solve(
-            lambda v: v - flat(jacobian(unravel(v * unit))),
-            flat(push(lambda inputs: step(x, inputs))),
+            lambda v: jax.tree.map(jnp.subtract, v, scaled(jacobian(unscaled(v)))),
+            unravel(joined),
             solve,
             solve,
         )
-        result: T = unravel(tangent * unit)
-        return result
+        return unscaled(tangent)
 
     return with_rule(rule, solution, inputs, jax.lax.stop_gradient((units, tolerance)))
 

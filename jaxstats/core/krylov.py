@@ -1,59 +1,76 @@
-"""Solve a linear system from its products alone, in constant memory."""
+"""Solve a linear system from its products alone, in constant memory.
+
+A vector is a pytree. Joining its leaves at every step would be slow on several cores.
+"""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from jaxstats.core.numerics import divide
+
+T = TypeVar("T")
 _MEMORY = 16
 _MOST_STEPS = 1000
 
 
 class _Search(NamedTuple):
-    x: jax.Array
-    residual: jax.Array
+    x: Any
+    residual: Any
     squares: jax.Array
-    directions: jax.Array  # (_MEMORY, size)
-    images: jax.Array  # their products, which are orthonormal
+    earlier: Any  # _MEMORY directions, and their products, which are orthonormal
     steps: jax.Array
 
 
-def solve_linear(
-    operator: Callable[[jax.Array], jax.Array], target: jax.Array, tolerance: ArrayLike
-) -> jax.Array:
+def solve_linear(operator: Callable[[T], T], target: T, tolerance: ArrayLike) -> T:
     """Return x with operator(x) = target to a relative `tolerance`, or NaN if none is found.
 
     The method is generalised conjugate residuals. It takes GMRES's steps, but touches only
     the directions found so far, and a few usually suffice.
     """
-    tolerance = jnp.maximum(tolerance, 50 * jnp.finfo(target.dtype).eps)
-    enough = (tolerance**2).astype(target.dtype) * (target @ target)
+    # Scaled to 1, the target's squares neither overflow nor vanish.
+    size = jnp.stack([jnp.abs(leaf).max() for leaf in jax.tree.leaves(target)]).max()
+    target = jax.tree.map(lambda leaf: divide(leaf, size), target)
+    tolerance, squares = (
+        jnp.maximum(tolerance, 50 * jnp.finfo(size.dtype).eps),
+        _dot(target, target),
+    )
+    enough = (tolerance**2).astype(size.dtype) * squares
 
     def step(search: _Search) -> _Search:
-        def deflate(i: jax.Array, pair: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-            overlap = search.images[i] @ pair[1]
-            return pair[0] - overlap * search.directions[i], pair[1] - overlap * search.images[i]
+        def deflate(i: jax.Array, pair: tuple[T, T]) -> tuple[T, T]:
+            earlier = jax.tree.map(lambda rows: rows[i], search.earlier)
+            return _add(pair, -_dot(earlier[1], pair[1]), earlier)
 
         fresh = search.residual, operator(search.residual)
         direction, image = jax.lax.fori_loop(0, jnp.minimum(search.steps, _MEMORY), deflate, fresh)
-        scale, slot = jax.lax.rsqrt(image @ image), search.steps % _MEMORY
-        length = scale**2 * (image @ search.residual)
-        residual = search.residual - length * image
-        return _Search(
-            search.x + length * direction,
-            residual,
-            residual @ residual,
-            search.directions.at[slot].set(scale * direction),
-            search.images.at[slot].set(scale * image),
-            search.steps + 1,
+        scale, slot = jax.lax.rsqrt(_dot(image, image)), search.steps % _MEMORY
+        length = scale**2 * _dot(image, search.residual)
+        residual = _add(search.residual, -length, image)
+        earlier = jax.tree.map(
+            lambda rows, new: rows.at[slot].set(scale * new), search.earlier, (direction, image)
         )
+        x = _add(search.x, length, direction)
+        return _Search(x, residual, _dot(residual, residual), earlier, search.steps + 1)
 
-    unset = jnp.zeros((_MEMORY, len(target)), target.dtype)
+    unset = jax.tree.map(lambda leaf: jnp.zeros((_MEMORY, *leaf.shape), leaf.dtype), target)
     end = jax.lax.while_loop(
         lambda search: (search.squares > enough) & (search.steps < _MOST_STEPS),
         step,
-        _Search(jnp.zeros_like(target), target, target @ target, unset, unset, jnp.int32(0)),
+        _Search(
+            jax.tree.map(jnp.zeros_like, target), target, squares, (unset, unset), jnp.int32(0)
+        ),
     )
-    return jnp.where(end.squares <= enough, end.x, jnp.nan)
+    size = jnp.where(end.squares <= enough, size, jnp.nan)
+    return cast(T, jax.tree.map(lambda leaf: size * leaf, end.x))
+
+
+def _dot(first: T, second: T) -> jax.Array:
+    return cast(jax.Array, sum(jax.tree.leaves(jax.tree.map(jnp.vdot, first, second))))
+
+
+def _add(tree: T, factor: jax.Array, other: T) -> T:
+    return cast(T, jax.tree.map(lambda leaf, more: leaf + factor * more, tree, other))
