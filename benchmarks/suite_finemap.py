@@ -54,6 +54,9 @@ def run() -> Iterator[Row]:
         for state, more in (("cold", regions), ("cached", regions), ("around hits, cached", ())):
             seconds, note = _timed(folder, state, *given, *more)
             yield Row(f"{LOCI} loci from {ROWS:,} rows, {state}", seconds, peer, note + theirs)
+        for flag, path in write_priors(folder, np.random.default_rng(2034)).items():
+            seconds, note = _timed(folder, path.stem, *given, *regions, flag, path)
+            yield Row(f"{LOCI} loci with `{flag}`", seconds, note=note)
         write_expression(folder, np.random.default_rng(2033))
         given = "--genotypes", folder / "donors", "--phenotypes", folder / "genes.bed"
         for state, more in (("cold", ()), ("with `--denoise`", ["--denoise"])):
@@ -116,6 +119,15 @@ def write_gwas(folder: Path, rng: np.random.Generator) -> None:
         "end": position[starts + sizes - 1],
     }
     pd.DataFrame(bounds).to_csv(folder / "regions.tsv", sep="\t", index=False)
+
+
+def write_priors(folder: Path, rng: np.random.Generator) -> dict[str, Path]:
+    """Give each of the panel's variants a weight, and ten annotations of no use."""
+    ids = pd.read_csv(folder / "panel.bim", sep="\t", header=None)[1].rename("SNP")
+    weights, marks = folder / "weights.csv", folder / "marks.csv"
+    pd.Series(rng.exponential(size=len(ids)), ids, name="weight").to_csv(weights)
+    pd.DataFrame(rng.binomial(1, 0.1, (len(ids), 10)), ids).add_prefix("mark").to_csv(marks)
+    return {"--prior-weights": weights, "--annotations": marks}
 
 
 def write_expression(folder: Path, rng: np.random.Generator) -> None:

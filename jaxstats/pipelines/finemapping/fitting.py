@@ -39,11 +39,16 @@ class Task(NamedTuple):
 
     number: int
     prepare: Callable[[], Prepared]
-    weights: pd.Series | None
+    learnt: pd.Series | None  # its prior weights
 
 
-def fit_locus(task: Task, options: dict[str, Any], hardware: Hardware) -> tuple[int, bytes]:
-    """Return the locus's number and its Parquet table. A locus's own failure is part of that."""
+def fit_locus(
+    options: dict[str, Any], listed: pd.Series | None, hardware: Hardware, task: Task
+) -> tuple[int, bytes]:
+    """Return the locus's number and its Parquet table. A locus's own failure is part of that.
+
+    `listed` has the prior weights of all loci, and goes to each worker only once.
+    """
     hardware.require_here()
     about: dict[str, Any] = {"status": OK, "n": None, "notes": [], "sets": [], "suspects": []}
     locus, fit = None, None
@@ -52,8 +57,8 @@ def fit_locus(task: Task, options: dict[str, Any], hardware: Hardware) -> tuple[
         about["n"] = locus.n if math.isfinite(locus.n) else None
         if locus.refusal:
             raise locus.refusal
-        if task.weights is not None:
-            weights, note = weights_for(locus, task.weights)
+        if (known := task.learnt if listed is None else listed) is not None:
+            weights, note = weights_for(locus, known)
             options = options | {"prior_weights": weights}
             about["notes"].append(note)
         fit = _fit(locus, options, about)

@@ -56,11 +56,12 @@ def finemap(
         identity = _identity(request, plan) | hardware.identity()
         with claim(Path(out), "finemap", identity, hardware.notes(), OUTPUTS) as store:
             pending = _pending(store, len(plan.regions))
-            weights, enrichment = [known] * len(plan.regions), None
+            learnt: dict[int, pd.Series] = {}
+            enrichment = None
             if annotations is not None:
-                weights, enrichment = _learnt(plan, annotations, request.susie_options, store)
-            tasks = (Task(index, plan.task(index), weights[index]) for index in pending)
-            fit = functools.partial(fit_locus, options=request.susie_options, hardware=hardware)
+                learnt, enrichment = _learnt(plan, annotations, request.susie_options, store)
+            tasks = (Task(index, plan.task(index), learnt.get(index)) for index in pending)
+            fit = functools.partial(fit_locus, request.susie_options, known, hardware)
             bar = progress_bar("loci", len(plan.regions), progress)
             # Not by the loci still pending: a resumed run must round as an unbroken one does.
             with bar as advance, sharing_cores(len(plan.regions)):
@@ -95,7 +96,7 @@ def _pending(store: Store, count: int) -> list[int]:
 
 def _learnt(
     plan: Plan, annotations: pd.DataFrame, options: dict[str, Any], store: Store
-) -> tuple[list[pd.Series | None], pa.Table]:
+) -> tuple[dict[int, pd.Series], pa.Table]:
     """Return each locus's weights and the enrichments, learnt once and then kept."""
     if not (stored := dict(store.intact(_PRIOR))):
         with sharing_cores(len(plan.regions)):
@@ -109,4 +110,4 @@ def _learnt(
     by_locus = dict(list(frame.groupby("locus").weight))
     none = pd.Series([], dtype=float)
     learnt = pa.table(json.loads(stored["weights"].schema.metadata[b"learnt"]))
-    return [by_locus.get(index, none) for index in range(len(plan.regions))], learnt
+    return {index: by_locus.get(index, none) for index in range(len(plan.regions))}, learnt
