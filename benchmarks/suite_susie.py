@@ -1,6 +1,8 @@
 """The everyday SuSiE functions, checks and sets included, beside susieR and pysusie."""
 
+import collections
 import os
+import statistics
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -14,6 +16,7 @@ from benchmarks import loci
 from benchmarks.harness import Row, cold, in_r, once, warm
 
 N = 2000
+_TURNS = 3  # of a slow peer, with all our work after each, as a machine's speed drifts
 _EACH_TRAIT = "library(susieR); answer(seconds(for (i in 1:ncol(Z)) susie_rss(Z[, i], R, n = n)))"
 _EACH_LOCUS = """
 library(susieR)
@@ -78,7 +81,11 @@ def _one_trait_at_a_time(rng: np.random.Generator, p: int, traits: int) -> Itera
 
 def _many_traits(rng: np.random.Generator) -> Row:
     Z, R = _summaries(rng, 1000, 200)
-    return Row("200 traits, p = 1,000", warm(lambda: jaxstats.susie_rss(Z, R, N)), _peers(Z, R))
+    ours, theirs = [], collections.Counter[str]()
+    for part in np.array_split(Z, _TURNS, axis=1):
+        theirs.update(_peers(part, R))
+        ours.append(warm(lambda: jaxstats.susie_rss(Z, R, N)))
+    return Row("200 traits, p = 1,000", statistics.mean(ours), theirs)
 
 
 def _individual_data(rng: np.random.Generator) -> Row:
@@ -103,11 +110,16 @@ def _many_loci(rng: np.random.Generator) -> Row:
         [loci.outcomes(rng, X[:, a : a + p], 1) for a, p in zip(first, size, strict=True)]
     )
     Z, R = loci.summaries(X, Y)
-    (susier,) = in_r(_EACH_LOCUS, Z=Z, R=R, first=first, size=size, n=N)
+    ours, susier = [], 0.0
     with tempfile.TemporaryDirectory() as folder:
         np.savez(path := Path(folder, "loci.npz"), Z, R, first, size)
-        seconds, _ = cold(sys.executable, "-c", _FRESH_LOCI, path)
-    return Row("200 loci, p from 500 to 3,000", seconds, {"susieR": susier}, "in a fresh process")
+        for part in np.array_split(np.arange(len(size)), _TURNS):
+            susier += in_r(_EACH_LOCUS, Z=Z[:, part], R=R, first=first[part], size=size[part], n=N)[
+                0
+            ]
+            ours.append(cold(sys.executable, "-c", _FRESH_LOCI, path)[0])
+    work = "200 loci, p from 500 to 3,000"
+    return Row(work, statistics.mean(ours), {"susieR": susier}, "in a fresh process")
 
 
 def _large(rng: np.random.Generator) -> Iterator[Row]:

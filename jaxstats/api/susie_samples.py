@@ -72,7 +72,7 @@ def susie(X: Any, y: Any, *, intercept: bool = True, covariates: Any = None, **o
         return outcome
 
     def run(outcome: Any) -> tuple[Any, None]:
-        return compiled(fit_samples)(variables, prepared, outcome, present, chosen), None
+        return compiled(fit_samples, p)(variables, prepared, outcome, present, chosen), None
 
     job = Job(check, run, len(outcomes) if Y.ndim == 2 else None, traits)
     return fit_traits(Layout("susie", p, chosen, names, covariate_names), job)

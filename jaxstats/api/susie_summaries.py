@@ -170,7 +170,7 @@ def susie_rss(
 
     def run(trait: Association) -> tuple[Any, Any]:
         spectrum = ld.spectrum(~np.isnan(trait.z)) if chosen.infinitesimal else None
-        fit = compiled(fit_association, "z_method", "check_ld")
+        fit = compiled(fit_association, ld.p, "z_method", "check_ld")
         return fit(trait, ld.matrix, spectrum, z_method, bool(check_ld), chosen)
 
     return fit_traits(Layout("susie_rss", ld.p, chosen, traits.names), traits.job(check, run))

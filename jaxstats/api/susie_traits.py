@@ -24,6 +24,7 @@ from jaxstats.runner.pool import core_count, map_in_order
 
 T = TypeVar("T", bound=Callable[..., Any])
 _BATCH_ENTRIES = 2**23  # in each (traits, L, p) array of a batch on an accelerator
+_HASTY_BEYOND = 1024  # variables: then products take the time, and they run as fast
 _MANY_LOCI = contextvars.ContextVar("many_loci", default=False)
 _BY_VARIABLE = ("pip", "coef", "x_scale", "theta")
 _BY_EFFECT = ("alpha", "mu", "mu2", "lbf_variable")
@@ -64,9 +65,9 @@ def one_of_many_loci() -> Iterator[None]:
         _MANY_LOCI.reset(token)
 
 
-def compiled(kernel: T, *static: str) -> T:
-    """Return the kernel, or its hasty twin for one of many loci."""
-    return cast(T, hasty(kernel, *static)) if _MANY_LOCI.get() else kernel
+def compiled(kernel: T, p: int, *static: str) -> T:
+    """Return the kernel, or its hasty twin for a large problem or one of many loci."""
+    return cast(T, hasty(kernel, *static)) if p > _HASTY_BEYOND or _MANY_LOCI.get() else kernel
 
 
 def fit_traits(layout: Layout, job: Job) -> Any:
@@ -150,7 +151,7 @@ def _room(layout: Layout, count: int) -> Array:
 
 def _conclude(layout: Layout, room: Array, result: Any, windows: Any) -> SusieFit:
     """Judge the windows, and take the padding off the result."""
-    if windows is not None and (verdict := compiled(judge_windows)(windows)).refused:
+    if windows is not None and (verdict := compiled(judge_windows, layout.p)(windows)).refused:
         reason, suspects = explain(verdict, windows, layout.names)
         return dataclasses.replace(_failed(layout, Status.LD_MISMATCH, reason), suspects=suspects)
     result = jax.tree.map(np.asarray, result)

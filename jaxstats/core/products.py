@@ -1,7 +1,7 @@
 """Matrix-vector products shaped for XLA's CPU backend: sparse weights and integer matrices."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from jax.custom_batching import custom_vmap
 # Up to this many rows, fused elementwise code beats a batch of tiny matrix products.
 _TINY = 16
 _GROUP = 8  # rows added in one pass over the total
+_DENSE_FROM = 0.6  # the share of rows beyond which a plain product is quicker
 
 
 def combine_rows(weights: jax.Array, matrix: jax.Array, sparse: bool = False) -> jax.Array:
@@ -53,11 +54,14 @@ def _sparse(weights: jax.Array, matrix: jax.Array) -> jax.Array:
             total += jnp.where(place < count, weights[rows[place]], 0) * matrix[rows[place]]
         return total
 
-    zeros = jnp.zeros(matrix.shape[1], weights.dtype)
-    total: jax.Array = jax.lax.fori_loop(
-        jnp.uint32(0), (count + _GROUP - 1) // _GROUP, add_group, zeros
-    )
-    return total
+    def in_groups() -> Any:
+        zeros = jnp.zeros(matrix.shape[1], weights.dtype)
+        return jax.lax.fori_loop(jnp.uint32(0), (count + _GROUP - 1) // _GROUP, add_group, zeros)
+
+    if matrix.dtype != weights.dtype:  # a plain product would convert all of it first
+        return cast(jax.Array, in_groups())
+    most = count > _DENSE_FROM * len(weights)
+    return cast(jax.Array, jax.lax.cond(most, lambda: _dense(weights, matrix), in_groups))
 
 
 @_sparse.def_vmap
