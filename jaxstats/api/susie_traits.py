@@ -18,7 +18,7 @@ from jaxstats.api.memory import require_memory
 from jaxstats.api.staging import padded_size
 from jaxstats.api.susie_fit import CredibleSet, SusieFit, SusieFits
 from jaxstats.core import Status, SusieOptions
-from jaxstats.core.compiling import hasty
+from jaxstats.core.compiling import hasty, hasty_alone
 from jaxstats.core.ld.consistency import judge_windows
 from jaxstats.runner.pool import core_count, map_in_order
 
@@ -151,7 +151,7 @@ def _room(layout: Layout, count: int) -> Array:
 
 def _conclude(layout: Layout, room: Array, result: Any, windows: Any) -> SusieFit:
     """Judge the windows, and take the padding off the result."""
-    if windows is not None and (verdict := compiled(judge_windows, layout.p)(windows)).refused:
+    if windows is not None and (verdict := hasty_alone(judge_windows)(windows)).refused:
         reason, suspects = explain(verdict, windows, layout.names)
         return dataclasses.replace(_failed(layout, Status.LD_MISMATCH, reason), suspects=suspects)
     result = jax.tree.map(np.asarray, result)

@@ -19,18 +19,20 @@ def hasty_options(platform: str) -> dict[str, Any] | None:
 
 
 @functools.cache
-def hasty(kernel: Callable[P, T], *static: str) -> Callable[P, T]:
-    """Return a kernel's twin, which compiles hastily when called outside any transformation."""
+def hasty_alone(kernel: Callable[P, T], *static: str) -> Callable[P, T]:
+    """Return a kernel's twin, which compiles hastily and can't be used inside a transformation."""
+    options = hasty_options(jax.default_backend())
+    return cast(Callable[P, T], jax.jit(kernel, static_argnames=static, compiler_options=options))
 
-    @functools.cache
-    def alone() -> Any:
-        options = hasty_options(jax.default_backend())
-        return jax.jit(kernel, static_argnames=static, compiler_options=options)
+
+@functools.cache
+def hasty(kernel: Callable[P, T], *static: str) -> Callable[P, T]:
+    """Return a function that calls the kernel inside a transformation, and else its twin."""
 
     @functools.wraps(kernel)
     def run(*args: P.args, **kwargs: P.kwargs) -> T:
         leaves = [jax.device_put(0), *jax.tree.leaves((args, kwargs))]
         traced = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
-        return cast(T, (kernel if traced else alone())(*args, **kwargs))
+        return (kernel if traced else hasty_alone(kernel, *static))(*args, **kwargs)
 
     return run
