@@ -114,9 +114,8 @@ def _many_loci(rng: np.random.Generator) -> Row:
     with tempfile.TemporaryDirectory() as folder:
         np.savez(path := Path(folder, "loci.npz"), Z, R, first, size)
         for part in np.array_split(np.arange(len(size)), _TURNS):
-            susier += in_r(_EACH_LOCUS, Z=Z[:, part], R=R, first=first[part], size=size[part], n=N)[
-                0
-            ]
+            chosen = {"Z": Z[:, part], "first": first[part], "size": size[part]}
+            susier += in_r(_EACH_LOCUS, R=R, n=N, **chosen)[0]
             ours.append(cold(sys.executable, "-c", _FRESH_LOCI, path)[0])
     work = "200 loci, p from 500 to 3,000"
     return Row(work, statistics.mean(ours), {"susieR": susier}, "in a fresh process")

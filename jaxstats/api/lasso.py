@@ -17,14 +17,9 @@ from jaxstats.api.arrays import (
 )
 from jaxstats.api.failures import check_status
 from jaxstats.api.labels import Labels, align, labels_of
-from jaxstats.core.lasso.cross_validation import (
-    TOGETHER,
-    LassoResult,
-    choose,
-    deal,
-    layout_of,
-)
+from jaxstats.core.lasso.cross_validation import TOGETHER, LassoResult, choose, deal
 from jaxstats.core.lasso.folds import Penalties, Score, fit_without, share
+from jaxstats.core.numerics import layout_of
 from jaxstats.runner.pool import core_count, map_in_order
 
 

@@ -34,10 +34,8 @@ def solve_linear(operator: Callable[[T], T], target: T, tolerance: ArrayLike) ->
     # Scaled to 1, the target's squares neither overflow nor vanish.
     size = jnp.stack([jnp.abs(leaf).max() for leaf in jax.tree.leaves(target)]).max()
     target = jax.tree.map(lambda leaf: divide(leaf, size), target)
-    tolerance, squares = (
-        jnp.maximum(tolerance, 50 * jnp.finfo(size.dtype).eps),
-        _dot(target, target),
-    )
+    squares = _dot(target, target)
+    tolerance = jnp.maximum(tolerance, 50 * jnp.finfo(size.dtype).eps)
     enough = (tolerance**2).astype(size.dtype) * squares
 
     def step(search: _Search) -> _Search:

@@ -7,6 +7,7 @@ from typing import Any, ParamSpec, TypeVar, cast, dataclass_transform
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 P = ParamSpec("P")
@@ -69,6 +70,14 @@ def center(values: jax.Array) -> tuple[jax.Array, jax.Array]:
     shifted = values - values[0]
     mean = jnp.ones(len(values), values.dtype) @ shifted / len(values)
     return shifted - mean, values[0] + mean
+
+
+def layout_of(labels: np.ndarray) -> np.ndarray:
+    """Return a row for each label, in sorted order: its positions, padded with `len(labels)`."""
+    _, sizes = np.unique(labels, return_counts=True)
+    layout = np.full((len(sizes), sizes.max()), len(labels), np.int32)
+    layout[np.arange(sizes.max()) < sizes[:, None]] = np.argsort(labels, kind="stable")
+    return layout
 
 
 def select(condition: jax.Array, chosen: T, otherwise: T) -> T:

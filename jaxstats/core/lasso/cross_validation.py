@@ -10,7 +10,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxstats.core.lasso.folds import Fit, Folds, Penalties, Score, fit_without, share
-from jaxstats.core.numerics import center, divide, floats, kernel, record
+from jaxstats.core.numerics import center, divide, floats, kernel, layout_of, record
 from jaxstats.core.status import Status, first_status
 
 # Up to this many variables the folds advance together; beyond it they would spill the cache.
@@ -70,14 +70,6 @@ def cv_lasso(
 @kernel("nfolds")
 def _at_once(wanted: Penalties, *data: Any, nfolds: int = 10) -> LassoResult:
     return cross_validate(deal(*data, nfolds=nfolds), wanted)
-
-
-def layout_of(foldid: np.ndarray) -> np.ndarray:
-    """Return each fold's row numbers, padded with n."""
-    _, sizes = np.unique(foldid, return_counts=True)
-    layout = np.full((len(sizes), sizes.max()), len(foldid), np.int32)
-    layout[np.arange(sizes.max()) < sizes[:, None]] = np.argsort(foldid, kind="stable")
-    return layout
 
 
 @kernel("nfolds")

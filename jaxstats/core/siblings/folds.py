@@ -101,7 +101,7 @@ def decomposer(A: jax.Array, basis: jax.Array, plan: Plan) -> Callable[[Fold], s
     start = 0 if probes is None else probes @ A
 
     # The barrier makes XLA transpose once: its product of a transpose is far slower.
-    across = jax.lax.optimization_barrier(A.T) if plan.reweightings else A.T
+    across = jax.lax.optimization_barrier(A.T)
 
     def by_columns(fold: Fold) -> spectra.Spectrum:
         omitted, weights = take(A, fold.omitted), fold.kept**2

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxstats.core.numerics import floats
+from jaxstats.core.numerics import floats, layout_of
 from jaxstats.core.siblings import features, gaps
 from jaxstats.core.siblings.control import may_hold, when
 from jaxstats.core.siblings.correction import correct, subtract_mean
@@ -166,13 +166,9 @@ def _members(groups: Any, targets: int) -> tuple[Any, Any]:
         return None, None
     if isinstance(groups, jax.core.Tracer):
         raise TypeError("groups sets the shapes of the computation, so it cannot be traced.")
-    _, codes, sizes = np.unique(np.asarray(groups), return_inverse=True, return_counts=True)
+    names, codes = np.unique(np.asarray(groups), return_inverse=True)
     chex.assert_shape(codes, (targets,))
-    if sizes.max() == 1:
-        return None, None
-    members = np.full((len(sizes), sizes.max()), targets)
-    members[np.arange(sizes.max()) < sizes[:, None]] = np.argsort(codes, kind="stable")
-    return codes, members
+    return (None, None) if len(names) == targets else (codes, layout_of(codes))
 
 
 def _check_choices(
