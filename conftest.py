@@ -14,7 +14,7 @@ import pytest
 import scipy.linalg  # noqa: F401 (it has a BLAS of its own)
 import threadpoolctl
 
-from jaxstats.core.compiling import hasty_options
+from jaxstats.core.compiling import quick_compile_options
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, database=None
@@ -26,7 +26,9 @@ def pytest_configure():
     """Most of the tests' time goes to compiling. Commands that they start keep the defaults."""
     gc.set_threshold(100_000)
     threadpoolctl.threadpool_limits(1)
-    flags = [f"--{name}={value}".lower() for name, value in (hasty_options("cpu") or {}).items()]
+    flags = [
+        f"--{name}={value}".lower() for name, value in (quick_compile_options("cpu") or {}).items()
+    ]
     with unittest.mock.patch.dict(os.environ, {"XLA_FLAGS": " ".join(flags)} | dict(os.environ)):
         jax.numpy.ones(1).sum()
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxstats import core
-from jaxstats.core.siblings import decompositions
+from jaxstats.core import decompositions
 
 STEP = 1e-6
 CASES = ("random", "duplicated", "zero weights", "missing", "outlier")

@@ -18,7 +18,7 @@ from jaxstats.api.memory import require_memory
 from jaxstats.api.staging import padded_size
 from jaxstats.api.susie_fit import CredibleSet, SusieFit, SusieFits
 from jaxstats.core import Status, SusieOptions
-from jaxstats.core.compiling import hasty, hasty_alone
+from jaxstats.core.compiling import compiled_quickly
 from jaxstats.core.ld.consistency import judge_windows
 from jaxstats.runner.pool import core_count, map_in_order
 
@@ -67,7 +67,7 @@ def one_of_many_loci() -> Iterator[None]:
 
 def compiled(kernel: T, p: int, *static: str) -> T:
     """Return the kernel, or its hasty twin for a large problem or one of many loci."""
-    return cast(T, hasty(kernel, *static)) if p > _HASTY_BEYOND or _MANY_LOCI.get() else kernel
+    return cast(T, compiled_quickly(kernel)) if p > _HASTY_BEYOND or _MANY_LOCI.get() else kernel
 
 
 def fit_traits(layout: Layout, job: Job) -> Any:
@@ -151,7 +151,7 @@ def _room(layout: Layout, count: int) -> Array:
 
 def _conclude(layout: Layout, room: Array, result: Any, windows: Any) -> SusieFit:
     """Judge the windows, and take the padding off the result."""
-    if windows is not None and (verdict := hasty_alone(judge_windows)(windows)).refused:
+    if windows is not None and (verdict := compiled_quickly(judge_windows)(windows)).refused:
         reason, suspects = explain(verdict, windows, layout.names)
         return dataclasses.replace(_failed(layout, Status.LD_MISMATCH, reason), suspects=suspects)
     result = jax.tree.map(np.asarray, result)

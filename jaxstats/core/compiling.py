@@ -1,38 +1,94 @@
-"""Trade a little speed at run time for a much shorter wait at the first call."""
+"""Compile kernels: under the settings that they are written for, and only so many at a time."""
 
 import functools
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Hashable
 from typing import Any, ParamSpec, TypeVar, cast
 
 import jax
 
+from jaxstats.core.control import vary_together
+
 P = ParamSpec("P")
 T = TypeVar("T")
+# A program holds up to 20 MB and 400 of the 65,530 memory mappings that Linux allows a process.
+KEPT_PROGRAMS = 48
 # On a CPU these nearly halve the compile time. Programs of many small steps or of large matrix
 # products run no slower, and others by about a sixth.
-_HASTY: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
+_QUICK: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
+_LOCK = threading.Lock()
 
 
-def hasty_options(platform: str) -> dict[str, Any] | None:
-    """Return the compiler's options, where they exist. Later versions of XLA have one emitter."""
-    return _HASTY if platform == "cpu" and jax.__version_info__ < (0, 11) else None
+def with_own_settings(function: Callable[P, T]) -> Callable[P, T]:
+    """Trace with full-precision products (GPUs default to TF32) and NumPy's promotion.
 
+    A derivative's rule is traced after its kernel has returned, and so needs this too.
+    """
 
-@functools.cache
-def hasty_alone(kernel: Callable[P, T], *static: str) -> Callable[P, T]:
-    """Return a kernel's twin, which compiles hastily and can't be used inside a transformation."""
-    options = hasty_options(jax.default_backend())
-    return cast(Callable[P, T], jax.jit(kernel, static_argnames=static, compiler_options=options))
-
-
-@functools.cache
-def hasty(kernel: Callable[P, T], *static: str) -> Callable[P, T]:
-    """Return a function that calls the kernel inside a transformation, and else its twin."""
-
-    @functools.wraps(kernel)
+    @functools.wraps(function)
     def run(*args: P.args, **kwargs: P.kwargs) -> T:
-        leaves = [jax.device_put(0), *jax.tree.leaves((args, kwargs))]
-        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
-        return (kernel if traced else hasty_alone(kernel, *static))(*args, **kwargs)
+        with (
+            jax.default_matmul_precision("highest"),
+            jax.numpy_rank_promotion("allow"),
+            jax.numpy_dtype_promotion("standard"),
+        ):
+            return function(*args, **kwargs)
 
     return run
+
+
+def kernel(*static: str, quick_compile: bool = False) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """Compile a function like `jax.jit`, but forget the programs that were used longest ago.
+
+    Args:
+        *static: The arguments that are fixed at compile time.
+        quick_compile: Outside a transformation, trade some speed for a shorter first call.
+    """
+
+    def decorate(function: Callable[P, T]) -> Callable[P, T]:
+        @functools.wraps(function)
+        def run(*args: P.args, **kwargs: P.kwargs) -> T:
+            leaves, structure = jax.tree.flatten((args, kwargs))
+            quick = quick_compile and not _is_traced(leaves)
+            with _LOCK:
+                program = _program(function, static, quick, structure, *map(_shape_of, leaves))
+            return cast(T, program(*args, **kwargs))
+
+        vars(run)["static"] = static
+        return run
+
+    return decorate
+
+
+@functools.cache
+def compiled_quickly(compiled: Callable[P, T]) -> Callable[P, T]:
+    """Return the twin of a `kernel` that has `quick_compile` set."""
+    made = vars(compiled)
+    return kernel(*made["static"], quick_compile=True)(made["__wrapped__"])
+
+
+def quick_compile_options(platform: str) -> dict[str, Any] | None:
+    """Return the compiler's options, where they exist. Later versions of XLA have one emitter."""
+    return _QUICK if platform == "cpu" and jax.__version_info__ < (0, 11) else None
+
+
+@functools.lru_cache(KEPT_PROGRAMS)
+def _program(function: Any, static: tuple[str, ...], quick: bool, *_signature: Hashable) -> Any:
+    """JAX keeps a program as long as its function lives, so each gets a function of its own."""
+
+    @with_own_settings
+    @functools.wraps(function)
+    def own(*args: Any, **kwargs: Any) -> Any:
+        args, kwargs = vary_together((args, kwargs))
+        return function(*args, **kwargs)
+
+    options = quick_compile_options(jax.default_backend()) if quick else None
+    return jax.jit(own, static_argnames=static, compiler_options=options)
+
+
+def _shape_of(leaf: Any) -> Hashable:
+    return getattr(leaf, "shape", () if isinstance(leaf, int | float) else leaf)
+
+
+def _is_traced(leaves: list[Any]) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in (jax.device_put(0), *leaves))

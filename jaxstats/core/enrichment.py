@@ -12,9 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxstats.core import linalg
+from jaxstats.core import control, linalg
+from jaxstats.core.compiling import kernel
 from jaxstats.core.ibss.models import susie_rss
-from jaxstats.core.numerics import divide, floats, kernel, record, root
+from jaxstats.core.numerics import divide, floats, result_record, root
 from jaxstats.core.status import Status, first_status
 
 MOST_ROUNDS = 30
@@ -24,7 +25,7 @@ _MOST_STEPS = 200
 _PRIOR_VARIANCES = np.r_[0, np.geomspace(1e-4, 1, 25)]  # of θ, per sd of an annotation
 
 
-@record
+@result_record
 class Enrichment:
     """What the annotations say about where effects lie."""
 
@@ -78,7 +79,7 @@ def learn_prior(
 
     theta, gain = jnp.zeros_like(features.scale), jnp.array(jnp.inf, z.dtype)
     shape = jax.eval_shape(factors_of, (z[0], R[0], n[0], z[0])).shape
-    theta, gain, factors, rounds = jax.lax.while_loop(
+    theta, gain, factors, rounds = control.while_loop(
         lambda state: (state[1] > LEAST_GAIN) & (state[3] < MOST_ROUNDS),
         one_round,
         (theta, gain, jnp.ones((len(z), *shape), z.dtype), jnp.int32(0)),
@@ -163,7 +164,7 @@ def _maximise(features: Features, factors: jax.Array, used: jax.Array, theta: An
         return theta + move, state, -move @ grad, steps + 1
 
     first = theta, solver.init(theta), jnp.array(jnp.inf, theta.dtype), 0
-    best: jax.Array = jax.lax.while_loop(
+    best: jax.Array = control.while_loop(
         lambda carry: (carry[2] > LEAST_GAIN**3) & (carry[3] < _MOST_STEPS), step, first
     )[0]
     return best

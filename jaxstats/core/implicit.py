@@ -13,6 +13,8 @@ from jax.custom_derivatives import SymbolicZero
 from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
+from jaxstats.core.compiling import with_own_settings
+from jaxstats.core.control import vary_together
 from jaxstats.core.krylov import solve_linear
 
 T = TypeVar("T")
@@ -31,6 +33,7 @@ def with_rule(rule: Callable[[T, Any, Push], T], value: T, inputs: Any, held: An
         return value
 
     @functools.partial(attached.defjvp, symbolic_zeros=True)
+    @with_own_settings
     def _(primals: Any, tangents: Any) -> tuple[T, T]:
         value = attached(*primals)
         return value, rule(value, primals[1:], lambda f: _push(f, primals[1], tangents[1]))
@@ -56,7 +59,7 @@ def fixed_point(
     """
 
     def rule(x: T, given: Any, push: Push) -> T:
-        inputs, (units, tolerance) = given
+        x, (inputs, (units, tolerance)) = vary_together((x, given))
         jacobian = jax.linearize(lambda x: step(x, inputs), x)[1]
 
         def scaled(tree: T) -> T:
@@ -67,7 +70,7 @@ def fixed_point(
 
         # JAX transposes the solve only if every leaf depends on the tangent. Joined, all do.
         joined, unravel = ravel_pytree(scaled(push(lambda inputs: step(x, inputs))))
-        solve = functools.partial(solve_linear, tolerance=tolerance)
+        solve = with_own_settings(functools.partial(solve_linear, tolerance=tolerance))
         tangent = jax.lax.custom_linear_solve(
             lambda v: jax.tree.map(jnp.subtract, v, scaled(jacobian(unscaled(v)))),
             unravel(joined),
@@ -79,26 +82,13 @@ def fixed_point(
     return with_rule(rule, solution, inputs, jax.lax.stop_gradient((units, tolerance)))
 
 
-def differentiable_if(condition: jax.Array, tree: T) -> T:
-    """Return `tree`, with NaN derivatives unless `condition` holds."""
+def along_moving(
+    function: Callable[[Any], T], inputs: Any, tangents: Any
+) -> tuple[Callable[[list[Any]], T], list[Any], list[Any]]:
+    """Restrict a function to the leaves that move, so that a fixed matrix costs nothing.
 
-    @jax.custom_jvp
-    def guard(values: jax.Array, condition: jax.Array) -> jax.Array:
-        return values
-
-    @guard.defjvp
-    def _(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
-        return guard(*primals), tangents[0] * jnp.where(primals[1], 1, jnp.nan)
-
-    guarded: T = jax.tree.map(
-        lambda leaf: guard(leaf, condition) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf,
-        tree,
-    )
-    return guarded
-
-
-def _push(function: Callable[[Any], Any], inputs: Any, tangents: Any) -> Any:
-    """Take `jax.jvp` along the leaves that move, so that a fixed matrix costs nothing."""
+    Returns that function, those leaves and their tangents.
+    """
     leaves, structure = jax.tree.flatten(inputs)
     moving = {
         i: tangent
@@ -106,8 +96,13 @@ def _push(function: Callable[[Any], Any], inputs: Any, tangents: Any) -> Any:
         if not isinstance(tangent, SymbolicZero) and tangent.dtype != jax.dtypes.float0
     }
 
-    def of_moving(moved: dict[int, Any]) -> Any:
-        merged = [moved.get(i, leaf) for i, leaf in enumerate(leaves)]
-        return function(jax.tree.unflatten(structure, merged))
+    def of_moving(moved: list[Any]) -> T:
+        merged = dict(enumerate(leaves)) | dict(zip(moving, moved, strict=True))
+        return function(jax.tree.unflatten(structure, merged.values()))
 
-    return jax.jvp(of_moving, [{i: leaves[i] for i in moving}], [moving])[1]
+    return of_moving, [leaves[i] for i in moving], list(moving.values())
+
+
+def _push(function: Callable[[Any], Any], inputs: Any, tangents: Any) -> Any:
+    of_moving, moving, directions = along_moving(function, inputs, tangents)
+    return jax.jvp(of_moving, [moving], [directions])[1]

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from jaxstats.core import control
 from jaxstats.core.numerics import divide
 
 T = TypeVar("T")
@@ -44,7 +45,7 @@ def solve_linear(operator: Callable[[T], T], target: T, tolerance: ArrayLike) ->
             return _add(pair, -_dot(earlier[1], pair[1]), earlier)
 
         fresh = search.residual, operator(search.residual)
-        direction, image = jax.lax.fori_loop(0, jnp.minimum(search.steps, _MEMORY), deflate, fresh)
+        direction, image = control.fori_loop(0, jnp.minimum(search.steps, _MEMORY), deflate, fresh)
         scale, slot = jax.lax.rsqrt(_dot(image, image)), search.steps % _MEMORY
         length = scale**2 * _dot(image, search.residual)
         residual = _add(search.residual, -length, image)
@@ -55,7 +56,7 @@ def solve_linear(operator: Callable[[T], T], target: T, tolerance: ArrayLike) ->
         return _Search(x, residual, _dot(residual, residual), earlier, search.steps + 1)
 
     unset = jax.tree.map(lambda leaf: jnp.zeros((_MEMORY, *leaf.shape), leaf.dtype), target)
-    end = jax.lax.while_loop(
+    end = control.while_loop(
         lambda search: (search.squares > enough) & (search.steps < _MOST_STEPS),
         step,
         _Search(

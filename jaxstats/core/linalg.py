@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax.custom_batching import sequential_vmap
 
+from jaxstats.core import control
 from jaxstats.core.numerics import divide, root_or_zero
 
 
@@ -59,5 +60,5 @@ def invert_small(matrices: jax.Array) -> jax.Array:
         update = (row - unit) * divide(1, root_or_zero(pivot * free))
         return swept - update * update[:, None], free
 
-    swept, free = jax.lax.scan(sweep, matrices * scale * scale[:, None], identity)
-    return (2 * identity - swept) * (scale * free) * (scale * free)[:, None]
+    swept, free = control.scan(sweep, matrices * scale * scale[:, None], identity)
+    return jnp.multiply((2 * identity - swept) * (scale * free), (scale * free)[:, None])

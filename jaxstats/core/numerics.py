@@ -1,37 +1,31 @@
-"""Conventions that all kernels share: precision, dtypes and result containers."""
+"""Conventions that all kernels share: dtypes, safe arithmetic and result containers."""
 
 import dataclasses
-import functools
-from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar, cast, dataclass_transform
+from typing import Any, TypeVar, cast, dataclass_transform
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-P = ParamSpec("P")
 T = TypeVar("T")
-
-
-def kernel(*static: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
-    """Compile a function, with full-precision matrix products (GPUs default to TF32)."""
-
-    def decorate(function: Callable[P, T]) -> Callable[P, T]:
-        @functools.wraps(function)
-        def precise(*args: P.args, **kwargs: P.kwargs) -> T:
-            with jax.default_matmul_precision("highest"):
-                return function(*args, **kwargs)
-
-        return cast(Callable[P, T], jax.jit(precise, static_argnames=static))
-
-    return decorate
 
 
 @dataclass_transform(frozen_default=True)
 def record(cls: type[T]) -> type[T]:
     """Make a class a frozen dataclass that JAX can trace through."""
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True)(cls))
+
+
+@dataclass_transform(frozen_default=True)
+def result_record(cls: type[T]) -> type[T]:
+    """Make a `record` without static fields that an exported program can return."""
+    return jax.export.register_pytree_node_serialization(
+        record(cls),
+        serialized_name=f"jaxstats.{cls.__name__}",
+        serialize_auxdata=lambda _: b"",
+        deserialize_auxdata=lambda _: (),
+    )
 
 
 def static(default: Any = dataclasses.MISSING) -> Any:

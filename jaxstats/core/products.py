@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax.custom_batching import custom_vmap
 
+from jaxstats.core import control
+
 # Up to this many rows, fused elementwise code beats a batch of tiny matrix products.
 _TINY = 16
 _GROUP = 8  # rows added in one pass over the total
@@ -46,7 +48,7 @@ def _sparse(weights: jax.Array, matrix: jax.Array) -> jax.Array:
 
     # XLA makes one tight loop of this; `jnp.nonzero` takes several passes.
     empty = jnp.zeros(len(weights) + _GROUP, jnp.uint32), jnp.uint32(0)
-    rows, count = jax.lax.fori_loop(jnp.uint32(0), jnp.uint32(len(weights)), note, empty)
+    rows, count = control.fori_loop(jnp.uint32(0), jnp.uint32(len(weights)), note, empty)
 
     def add_group(group: jax.Array, total: jax.Array) -> jax.Array:
         for offset in range(_GROUP):
@@ -56,12 +58,12 @@ def _sparse(weights: jax.Array, matrix: jax.Array) -> jax.Array:
 
     def in_groups() -> Any:
         zeros = jnp.zeros(matrix.shape[1], weights.dtype)
-        return jax.lax.fori_loop(jnp.uint32(0), (count + _GROUP - 1) // _GROUP, add_group, zeros)
+        return control.fori_loop(jnp.uint32(0), (count + _GROUP - 1) // _GROUP, add_group, zeros)
 
     if matrix.dtype != weights.dtype:  # a plain product would convert all of it first
         return cast(jax.Array, in_groups())
     most = count > _DENSE_FROM * len(weights)
-    return cast(jax.Array, jax.lax.cond(most, lambda: _dense(weights, matrix), in_groups))
+    return cast(jax.Array, control.cond(most, lambda: _dense(weights, matrix), in_groups))
 
 
 @_sparse.def_vmap

@@ -1,5 +1,6 @@
 """The nearest positive definite matrix, by Higham's (2002) alternating projections."""
 
+import functools
 from typing import Any, NamedTuple
 
 import chex
@@ -7,14 +8,16 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jaxstats.core import linalg
-from jaxstats.core.implicit import differentiable_if, differentiate_as, fixed_point
-from jaxstats.core.numerics import floats, kernel, record
+from jaxstats.core import control, linalg
+from jaxstats.core.compiling import kernel
+from jaxstats.core.failed_fits import guard_derivatives
+from jaxstats.core.implicit import differentiate_as, fixed_point
+from jaxstats.core.numerics import floats, result_record
 from jaxstats.core.spectral_split import upper_projector
 from jaxstats.core.status import Status, first_status
 
 
-@record
+@result_record
 class Projection:
     """A positive definite matrix and how it was reached."""
 
@@ -57,6 +60,19 @@ def nearest_pd(
     """
     (given,) = floats(A)
     chex.assert_shape(given, (len(given), len(given)))
+    project = functools.partial(_project, corr, keep_diag)
+    return guard_derivatives(project, given, eig_tol, conv_tol, posd_tol, max_iter)
+
+
+def _project(
+    corr: bool,
+    keep_diag: bool,
+    given: jax.Array,
+    eig_tol: ArrayLike,
+    conv_tol: ArrayLike,
+    posd_tol: ArrayLike,
+    max_iter: ArrayLike,
+) -> Projection:
     rounding = 16 * jnp.finfo(given.dtype).eps  # float32 cannot resolve the defaults
     conv_tol, posd_tol = jnp.maximum(conv_tol, rounding), jnp.maximum(posd_tol, rounding)
 
@@ -75,8 +91,7 @@ def nearest_pd(
     shift = jnp.diag(end.matrix - end.correction - constants[0])
     limits: Any = jax.lax.stop_gradient((eig_tol, jnp.minimum(conv_tol, 1e-4)))
     matrix = _with_derivative(matrix, shift, (symmetric, diagonal, posd_tol), *limits)
-    result = Projection(matrix, jnp.abs(matrix - given).max(), end.niter, converged, status)
-    return differentiable_if(status == Status.OK, result)
+    return Projection(matrix, jnp.abs(matrix - given).max(), end.niter, converged, status)
 
 
 def _alternate(
@@ -98,7 +113,7 @@ def _alternate(
             matrix, semidefinite - corrected, change / size, state.niter + 1, values[-1] > 0
         )
 
-    end = jax.lax.while_loop(
+    end = control.while_loop(
         lambda state: (state.change > conv_tol) & (state.niter < max_iter) & state.positive,
         project,
         _State(

@@ -13,9 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxstats.core import Status
-from jaxstats.core.compiling import hasty_options
+from jaxstats.core.compiling import kernel, quick_compile_options, with_own_settings
 from jaxstats.core.linalg import may_hang_in_threads
-from jaxstats.core.numerics import kernel
 from jaxstats.runner.hardware import Hardware, local_devices
 from jaxstats.study.model import Condition
 from jaxstats.study.records import Record, Records, keep_examples
@@ -128,10 +127,10 @@ class Program:
         with self._lock:
             if device not in self._compiled:
                 shared, key = jax.device_put((self._shared, np.zeros(2, np.uint32)), device)
-                chunk: Any = kernel()(self._trace_chunk)
+                chunk = jax.jit(with_own_settings(self._trace_chunk))
                 lowered = chunk.lower(shared, key, np.uint32(0), np.int32(0))
                 compiled = lowered.compile(
-                    hasty_options(device.platform) if self.block > 1 else None
+                    quick_compile_options(device.platform) if self.block > 1 else None
                 )
                 self._compiled[device] = compiled, shared, may_hang_in_threads(lowered)
         found: tuple[Any, Any, bool] = self._compiled[device]

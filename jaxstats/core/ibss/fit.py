@@ -14,12 +14,11 @@ from jaxstats.core.ibss.problem import Problem
 from jaxstats.core.ibss.refine import refine
 from jaxstats.core.ibss.sets import CredibleSets
 from jaxstats.core.ibss.single_effect import Prior, inclusion, total
-from jaxstats.core.implicit import differentiable_if
-from jaxstats.core.numerics import record
+from jaxstats.core.numerics import result_record
 from jaxstats.core.status import Status
 
 
-@record
+@result_record
 class SusieResult:
     """A SuSiE fit. With `null_weight`, the (L, p) arrays have one more column, the last.
 
@@ -54,8 +53,7 @@ def fit_problem(problem: Problem, options: SusieOptions) -> SusieResult:
         problem = dataclasses.replace(problem, spectrum=problem.gram.spectrum())
     prior = _prior(problem, options)
     state = _solve(*jax.lax.stop_gradient((problem, prior, options)))
-    result = _summarise(problem, prior, options, with_derivatives(problem, prior, options, state))
-    return differentiable_if(result.converged, result)
+    return _summarise(problem, prior, options, with_derivatives(problem, prior, options, state))
 
 
 def _solve(problem: Problem, prior: Prior, options: SusieOptions) -> State:

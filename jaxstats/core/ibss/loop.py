@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxstats.core import control
 from jaxstats.core.ibss.noise import Variances, effect_noise, whiten
 from jaxstats.core.ibss.objective import assess, expected_squares
 from jaxstats.core.ibss.options import SusieOptions
@@ -68,7 +69,7 @@ def start(problem: Problem, options: SusieOptions) -> State:
 
 def ibss(problem: Problem, prior: Prior, options: SusieOptions, state: State) -> State:
     """Sweep until the fit converges, fails, or reaches `max_iter`."""
-    return jax.lax.while_loop(
+    return control.while_loop(
         lambda state: ~state.finished & (state.niter < options.max_iter),
         lambda state: _sweep(problem, prior, options, state),
         state,
@@ -97,7 +98,7 @@ def _sweep(problem: Problem, prior: Prior, options: SusieOptions, state: State) 
 
     first = _Running(white.xty - total(old.fitted), total(old.b), jnp.array(False))
     swept: Update
-    last, swept = jax.lax.scan(update, first, old, unroll=len(old.V) <= 2)
+    last, swept = control.scan(update, first, old, unroll=len(old.V) <= 2)
     effects, terms, gains = swept
     erss = expected_squares(white, last.b, last.residual, terms)
     following, elbo = assess(

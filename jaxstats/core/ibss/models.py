@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from jaxstats.core.compiling import kernel
 from jaxstats.core.ibss.association import Z_METHODS, Association, from_association
 from jaxstats.core.ibss.fit import SusieResult, fit_problem
 from jaxstats.core.ibss.operators import Gram, Spectral
@@ -17,7 +18,7 @@ from jaxstats.core.ibss.problem import from_statistics
 from jaxstats.core.ibss.samples import Samples, from_samples, gram_pays, prepare_samples
 from jaxstats.core.ld.consistency import judge_windows
 from jaxstats.core.ld.windows import Windows, gather_windows
-from jaxstats.core.numerics import center, floats, kernel, root
+from jaxstats.core.numerics import center, floats, root
 from jaxstats.core.status import Status
 
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxstats.core import control
 from jaxstats.core.numerics import divide, select
 
 _MAX_EVALUATIONS = 100
@@ -107,7 +108,7 @@ def best_prior_variance(
         _Climb(jnp.int32(_CURRENT), current, zero, ceiling, jnp.array(False)),
         begin(jnp.where(ceiling > 0, jnp.int32(_FROM_ABOVE), _DONE), zero),
     )
-    end = jax.lax.while_loop(
+    end = control.while_loop(
         lambda search: (search.climb.stage < _DONE) & (search.evaluations < _MAX_EVALUATIONS),
         step,
         _Search(first, zero, zero, jnp.int32(0)),

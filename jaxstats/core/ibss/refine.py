@@ -5,6 +5,7 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
+from jaxstats.core import control
 from jaxstats.core.ibss.loop import State, ibss, start
 from jaxstats.core.ibss.options import SusieOptions
 from jaxstats.core.ibss.posterior import read_posterior
@@ -34,14 +35,14 @@ def refine(problem: Problem, prior: Prior, options: SusieOptions, fitted: State)
 
         def try_without(i: jax.Array, best: State) -> State:
             others = prior.weights * ~sets.members[valid_first[i]]
-            candidate, _ = jax.lax.scan(refit, fresh, jnp.stack([others, prior.weights]))
+            candidate, _ = control.scan(refit, fresh, jnp.stack([others, prior.weights]))
             better = (candidate.status <= Status.NOT_CONVERGED) & (candidate.elbo > best.elbo)
             return select(better, candidate, best)
 
-        best = jax.lax.fori_loop(0, sets.valid.sum(), try_without, current)
+        best = control.fori_loop(0, sets.valid.sum(), try_without, current)
         gain = best.elbo - current.elbo
         worth_more = gain > options.tol * jnp.maximum(1, jnp.abs(best.elbo))
         return select(gain > options.tol, best, current), worth_more, rounds + 1
 
     first = fitted, jnp.array(True), jnp.int32(0)
-    return jax.lax.while_loop(lambda c: c[1] & (c[2] < _MOST_ROUNDS), one_round, first)[0]
+    return control.while_loop(lambda c: c[1] & (c[2] < _MOST_ROUNDS), one_round, first)[0]

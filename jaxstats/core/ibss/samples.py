@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jaxstats.core import linalg
+from jaxstats.core.compiling import kernel
 from jaxstats.core.ibss.operators import Design, Gram, Spectral
 from jaxstats.core.ibss.problem import Problem
-from jaxstats.core.numerics import center, divide, kernel, record, root, static
+from jaxstats.core.numerics import center, divide, record, root, static
 from jaxstats.core.products import map_rows
 
 

@@ -6,13 +6,14 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from jaxstats.core import control
 from jaxstats.core.ibss.operators import Operator
-from jaxstats.core.numerics import record
+from jaxstats.core.numerics import result_record
 
 _TILE = 16
 
 
-@record
+@result_record
 class CredibleSets:
     """One row for each effect. Rows that are not `valid` are empty."""
 
@@ -58,7 +59,7 @@ def credible_sets(
             remaining = jnp.where(jnp.arange(p) == chosen, -1, state.remaining)
             return _Growth(remaining, order, state.size + 1, state.mass + probability, viable)
 
-        grown = jax.lax.while_loop(
+        grown = control.while_loop(
             lambda state: state.viable & (state.mass < coverage) & (state.remaining.max() > 0),
             grow,
             _Growth(alpha, jnp.zeros(p, jnp.int32), jnp.int32(0), jnp.zeros_like(alpha[0]), active),
@@ -100,7 +101,7 @@ def _purity(
         return least, totals[1] + jnp.where(pair, block, 0).sum()
 
     def add_row_of_tiles(i: jax.Array, totals: Totals) -> Totals:
-        result: Totals = jax.lax.fori_loop(
+        result: Totals = control.fori_loop(
             0, i + 1, lambda j, t: add_tile(i * width + offsets, j * width + offsets, t), totals
         )
         return result
@@ -109,6 +110,6 @@ def _purity(
     if len(order) == width:
         least, total = add_tile(offsets, offsets, start)
     else:
-        least, total = jax.lax.fori_loop(0, -(-size // width), add_row_of_tiles, start)
+        least, total = control.fori_loop(0, -(-size // width), add_row_of_tiles, start)
     pairs = size.astype(dtype) * (size - 1) / 2
     return least, jnp.where(pairs > 0, total / jnp.maximum(pairs, 1), 1)

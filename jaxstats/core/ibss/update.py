@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxstats.core import control
 from jaxstats.core.ibss.noise import nig_freedom
 from jaxstats.core.ibss.objective import Terms, measure
 from jaxstats.core.ibss.options import SusieOptions
@@ -48,7 +49,7 @@ def update_effect(
     V = old.V
     if method == "optim":
         weights = prior.weights * problem.varies
-        V = jax.lax.cond(
+        V = control.cond(
             exhausted,
             lambda: jnp.zeros_like(V),
             lambda: best_prior_variance(xtr, problem.d, weights, V, noise),
@@ -72,7 +73,7 @@ def update_effect(
 
     if method in ("EM", "fixed"):
         return fit()
-    result: Update = jax.lax.cond(V == 0, null, fit)
+    result: Update = control.cond(V == 0, null, fit)
     return result
 
 

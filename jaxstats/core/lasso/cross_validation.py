@@ -9,17 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from jaxstats.core.compiling import kernel
 from jaxstats.core.lasso.folds import Fit, Folds, Penalties, Score, fit_without, share
-from jaxstats.core.numerics import center, divide, floats, kernel, layout_of, record
+from jaxstats.core.numerics import center, divide, floats, layout_of, result_record
 from jaxstats.core.status import Status, first_status
 
 # Up to this many variables the folds advance together; beyond it they would spill the cache.
 TOGETHER = 64
 
 
-@record
+@result_record
 class LassoResult:
-    """A cross-validated lasso. Path entries from `n_lambda` on are NaN."""
+    """A cross-validated lasso. Path entries from `n_lambda` on repeat the last one."""
 
     lambda_path: jax.Array  # (nlambda,) decreasing
     n_lambda: jax.Array  # ()
@@ -118,17 +119,18 @@ def choose(folds: Folds, full: Fit, scores: Score) -> LassoResult:
     cvsd = jnp.sqrt(jnp.maximum(variance, 0))
 
     on_path = jnp.arange(len(cvm)) < full.length
+    held = jnp.minimum(jnp.arange(len(cvm)), full.length - 1)
     best = jnp.argmin(jnp.where(on_path, cvm, jnp.inf))
     sparsest = jnp.argmax(cvm <= cvm[best] + cvsd[best])
     coef = full.weights[:, 1:-1]
     intercept = full.weights[:, 0] + folds.offset[-1] - coef @ folds.offset[:-1]
     return LassoResult(
-        lambda_path=jnp.where(on_path, full.penalties, jnp.nan),
+        lambda_path=full.penalties[held],
         n_lambda=full.length,
-        coef_path=jnp.where(on_path[:, None], coef, jnp.nan),
-        intercept_path=jnp.where(on_path, intercept, jnp.nan),
-        cvm=jnp.where(on_path, cvm, jnp.nan),
-        cvsd=jnp.where(on_path, cvsd, jnp.nan),
+        coef_path=coef[held],
+        intercept_path=intercept[held],
+        cvm=cvm[held],
+        cvsd=cvsd[held],
         lambda_min=full.penalties[best],
         coef_min=coef[best],
         intercept_min=intercept[best],

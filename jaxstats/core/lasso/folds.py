@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from jaxstats.core.compiling import kernel
 from jaxstats.core.lasso.homotopy import lasso_path
-from jaxstats.core.numerics import divide, kernel, record, static
+from jaxstats.core.numerics import divide, record, static
 
 # glmnet ends a path, after at least 5 penalties, when R² passes 0.999 or grows by under 1e-5.
 _LEAST_PENALTIES, _SATURATED, _STALLED = 5, 0.999, 1e-5

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxstats.core import control
 from jaxstats.core.products import combine_rows
 
 # Beyond this rank a knot's cost is memory traffic. Then it reads only the rows that count,
@@ -154,7 +155,7 @@ def lasso_path(
 
     def run_batch(done: _Progress) -> _Progress:
         inverse = _Inverse(done.inverse, jnp.zeros(batch, dtype), jnp.zeros((batch, rank), dtype))
-        (knot, inverse), segments = jax.lax.scan(
+        (knot, inverse), segments = control.scan(
             advance, (done.knot, inverse), jnp.arange(batch), unroll=not large
         )
         passed = (segments.penalty > grid[:, None]).sum(1)
@@ -182,7 +183,7 @@ def lasso_path(
         jnp.zeros_like(grid),
         jnp.int32(0),
     )
-    end = jax.lax.while_loop(
+    end = control.while_loop(
         lambda done: (done.knot.penalty > grid[-1]) & (done.steps < 20 * (p + rank)),
         run_batch,
         start,

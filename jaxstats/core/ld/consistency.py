@@ -5,10 +5,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxstats.core import linalg
+from jaxstats.core import control, linalg
+from jaxstats.core.compiling import kernel
 from jaxstats.core.ld.likelihood import MISMATCH, log_likelihoods, unrelated_log_likelihood
 from jaxstats.core.ld.windows import Windows
-from jaxstats.core.numerics import kernel
 
 # Gains in log likelihood that refuse a locus.
 _FLIP_GAIN = 11  # from negating the lead's z
@@ -62,8 +62,12 @@ def judge_windows(windows: Windows) -> Verdict:
             return jnp.logical_and(gain > _ROOT_GAIN, root_misfit < typical)
 
         plain = (misfit < typical) & (misfit < flipped_misfit + 1)
-        gain, noisy = jax.lax.cond(plain, lambda: (jnp.zeros_like(misfit), False), closely)
-        squared = verdict.squared | jax.lax.cond(windows.unsigned, root_fits_better, lambda: False)
+        gain, noisy = control.cond(
+            plain, lambda: (jnp.zeros_like(misfit), jnp.array(False)), closely
+        )
+        squared = verdict.squared | control.cond(
+            windows.unsigned, root_fits_better, lambda: jnp.array(False)
+        )
         return Verdict(
             verdict.refused | squared | noisy | (gain > 0),
             squared,
@@ -73,7 +77,7 @@ def judge_windows(windows: Windows) -> Verdict:
 
     nothing = jnp.zeros(leads, windows.z.dtype), jnp.zeros(leads, bool)
     first = Verdict(windows.folded | windows.scrambled, windows.folded, *nothing)
-    verdict: Verdict = jax.lax.fori_loop(jnp.int32(0), windows.filled, judge, first)
+    verdict: Verdict = control.fori_loop(jnp.int32(0), windows.filled, judge, first)
     return verdict
 
 

@@ -11,9 +11,10 @@ from jax.scipy.linalg import cho_solve
 from jax.scipy.special import logsumexp
 from jax.typing import ArrayLike
 
-from jaxstats.core import linalg
+from jaxstats.core import control, linalg
+from jaxstats.core.compiling import kernel
 from jaxstats.core.ibss.association import explained_share
-from jaxstats.core.numerics import divide, floats, kernel, record
+from jaxstats.core.numerics import divide, floats, result_record
 
 S_METHODS = ("null-mle", "null-partialmle", "null-pseudomle")
 _SPACING = 1.05  # between the deviations of the mixture's components
@@ -21,7 +22,7 @@ _COMPONENTS = 200  # enough for standardised differences up to about 6,000
 _NEWTON_STEPS = 50
 
 
-@record
+@result_record
 class Kriging:
     """Each z beside what the others predict of it. A variable left out has NaN."""
 
@@ -113,7 +114,7 @@ def _estimate_s(null: _Null, method: str) -> jax.Array:
         best = jnp.argmin(jax.vmap(deviance)(jnp.exp(grid)))
         return grid[jnp.clip(best + jnp.array([-1, 1]), 0, 16)]
 
-    return jnp.exp(jax.lax.fori_loop(0, 8, narrow, jnp.array([-20, 0], null.z.dtype)).mean())
+    return jnp.exp(control.fori_loop(0, 8, narrow, jnp.array([-20, 0], null.z.dtype)).mean())
 
 
 def _fit_scale_mixture(t: jax.Array, present: jax.Array) -> Callable[[jax.Array], jax.Array]:
@@ -151,7 +152,7 @@ def _mixture_weights(likelihood: jax.Array, share: jax.Array) -> jax.Array:
         return jnp.where(jnp.isfinite(following).all(), following, point)
 
     ones = jnp.ones_like(likelihood[0])
-    point: jax.Array = jax.lax.fori_loop(
+    point: jax.Array = control.fori_loop(
         0, _NEWTON_STEPS, newton, jnp.stack([ones / len(ones), ones])
     )
     return point[0]

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxstats.core import linalg
+from jaxstats.core import control, linalg
 
 MISMATCH = np.array([0.001, 0.01, 0.03, 0.1, 0.2, 0.3, 0.5, 0.75, 1.0])
 _SPREAD = np.r_[0, np.geomspace(1e-4, 1e3, 22)]  # variance of b, in units of the largest z²
@@ -71,5 +71,5 @@ def _few_effects(
     ridged = precision + jnp.eye(len(evidence), dtype=evidence.dtype) / prior_variance
     zero = jnp.zeros((), evidence.dtype)
     first = ridged, evidence, jnp.ones_like(evidence), zero, zero
-    best: jax.Array = jax.lax.fori_loop(0, leads + _FREE_STEPS, toggle, first)[-1]
+    best: jax.Array = control.fori_loop(0, leads + _FREE_STEPS, toggle, first)[-1]
     return best

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxstats.core import control
 from jaxstats.core.ibss.operators import Gram
 
 _WIDTH = 64
@@ -49,12 +50,12 @@ def gather_windows(gram: Gram, z: jax.Array, alpha: jax.Array, active: jax.Array
         return tuple(rows.at[i].set(new) for rows, new in zip(filled, window, strict=True))
 
     shape, count = (len(leads), width), wanted.sum(dtype=jnp.int32)
-    empty = (
+    empty: tuple[jax.Array, ...] = (
         jnp.zeros(shape, jnp.int32),
         jnp.zeros(shape, z.dtype),
         jnp.zeros((*shape, width), z.dtype),
     )
-    variables, scores, blocks = jax.lax.fori_loop(jnp.int32(0), count, gather, empty)
+    variables, scores, blocks = control.fori_loop(jnp.int32(0), count, gather, empty)
     adjacent = gram.matrix[index[:-1], index[1:]] * norm[:-1] * norm[1:]
     strongest = row(leads[0])
     unsigned = (strongest >= 0).all() & (adjacent >= 0).all()

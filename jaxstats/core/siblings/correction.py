@@ -4,19 +4,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxstats.core import control
+from jaxstats.core.compiling import kernel
 from jaxstats.core.numerics import divide
 from jaxstats.core.siblings import features, gaps
-from jaxstats.core.siblings.control import stage, when
 from jaxstats.core.siblings.gaps import Panel
 from jaxstats.core.siblings.problem import HalfSiblingResult, Plan, Problem
 from jaxstats.core.siblings.regression import Regression, regress
+from jaxstats.core.siblings.skipping import when
 from jaxstats.core.status import Status, first_status
 
 _WORTH_MORE = 0.005  # a gain from the last components that suggests more beyond them
 _HARMLESS_ECHO = 0.005  # the share of a group's signal that stand-ins may carry to its siblings
 
 
-@stage("plan", "flawed")
+@kernel("plan", "flawed", quick_compile=True)
 def correct(
     problem: Problem, panel: Panel, plan: Plan, flawed: bool
 ) -> tuple[HalfSiblingResult, jax.Array]:
@@ -38,7 +40,7 @@ def correct(
     return result, fit.last_gain.mean() > _WORTH_MORE
 
 
-@stage("plan")
+@kernel("plan", quick_compile=True)
 def subtract_mean(problem: Problem, plan: Plan) -> HalfSiblingResult:
     """Take the mean of the observed siblings, each about its own level, as the noise."""
     present = ~jnp.isnan(problem.values)
@@ -125,7 +127,7 @@ def _in_blocks(
 
     shapes = jax.eval_shape(fit, blocks[0])
     empty = jax.tree.map(lambda leaf: jnp.zeros((count, *leaf.shape[:-1]), leaf.dtype), shapes)
-    done: Regression = jax.tree.map(jnp.transpose, jax.lax.scan(add, empty, blocks)[0])
+    done: Regression = jax.tree.map(jnp.transpose, control.scan(add, empty, blocks)[0])
     return done
 
 

@@ -4,8 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxstats.core import decompositions
 from jaxstats.core.numerics import divide
-from jaxstats.core.siblings import decompositions, spectra
+from jaxstats.core.siblings import spectra
 from jaxstats.core.siblings.problem import Plan
 
 _SMOOTHER = {-2: 1 / 16, -1: 4 / 16, 0: 6 / 16, 1: 4 / 16, 2: 1 / 16}

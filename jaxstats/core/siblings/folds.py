@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jaxstats.core import linalg
 from jaxstats.core.numerics import divide, root_or_zero
 from jaxstats.core.siblings import spectra
-from jaxstats.core.siblings.control import when
 from jaxstats.core.siblings.problem import Plan
+from jaxstats.core.siblings.skipping import when
 
 _ORDERED = 0.2  # the lag-1 autocorrelation above which a fold's neighbours would give it away
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxstats.core import linalg
+from jaxstats.core import control, linalg
+from jaxstats.core.compiling import kernel
 from jaxstats.core.numerics import divide
-from jaxstats.core.siblings.control import stage
 from jaxstats.core.siblings.problem import Plan, Problem
 from jaxstats.core.siblings.survey import GROSS, Survey, outliers, survey
 
@@ -38,7 +38,7 @@ class Panel(NamedTuple):
     flawed: jax.Array  # () whether some cell is missing or suspect
 
 
-@stage("plan")
+@kernel("plan", quick_compile=True)
 def inspect(problem: Problem, plan: Plan) -> Panel:
     """Measure the series, and find out whether they need `repair`."""
     trusted = _observed(problem, plan)
@@ -47,7 +47,7 @@ def inspect(problem: Problem, plan: Plan) -> Panel:
     return _panel(problem.values, trusted, seen, _first_guess(seen), flawed)
 
 
-@stage("plan")
+@kernel("plan", quick_compile=True)
 def repair(problem: Problem, plan: Plan) -> Panel:
     """Alternate between finding outliers and filling the cells that aren't trusted."""
     training = problem.training(plan)
@@ -56,7 +56,7 @@ def repair(problem: Problem, plan: Plan) -> Panel:
     def improve(_: int, panel: Panel) -> Panel:
         seen = survey(panel.values, panel.trusted, training)
         trusted = panel.trusted & ~outliers(seen) if plan.robust else panel.trusted
-        factors = jax.lax.fori_loop(
+        factors = control.fori_loop(
             0,
             steps,
             lambda _, factors: _em_step(factors, panel.values, trusted, training),
@@ -67,7 +67,7 @@ def repair(problem: Problem, plan: Plan) -> Panel:
 
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: inspect(problem, plan)))
     start = blank._replace(values=problem.values, trusted=_observed(problem, plan))
-    values, trusted, *_, factors, _ = jax.lax.fori_loop(0, rounds, improve, start)
+    values, trusted, *_, factors, _ = control.fori_loop(0, rounds, improve, start)
     return _panel(values, trusted, survey(values, trusted, training), factors, ~trusted.all())
 
 

@@ -11,10 +11,10 @@ from jax.typing import ArrayLike
 
 from jaxstats.core.numerics import floats, layout_of
 from jaxstats.core.siblings import features, gaps
-from jaxstats.core.siblings.control import may_hold, when
 from jaxstats.core.siblings.correction import correct, subtract_mean
 from jaxstats.core.siblings.kinship import Kinship
 from jaxstats.core.siblings.problem import METHODS, HalfSiblingResult, Plan, Problem
+from jaxstats.core.siblings.skipping import may_hold, when
 
 _FEW_TARGETS = 8  # so few are worth a fit each
 _LEADING = 40  # components to try first when there are many more

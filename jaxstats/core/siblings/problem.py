@@ -5,13 +5,13 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from jaxstats.core.numerics import record
+from jaxstats.core.numerics import record, result_record
 from jaxstats.core.siblings.kinship import Kinship
 
 METHODS = ("crossfit", "ols", "ridge", "mean", "pca", "kernel")
 
 
-@record
+@result_record
 class HalfSiblingResult:
     """Series split in two. `signal` keeps the mean, and `signal + noise` is the input.
 

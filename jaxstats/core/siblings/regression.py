@@ -11,11 +11,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxstats.core import linalg
+from jaxstats.core import control, linalg
 from jaxstats.core.numerics import divide, root_or_zero
 from jaxstats.core.siblings import filters, folds, spectra
-from jaxstats.core.siblings.control import each, when
 from jaxstats.core.siblings.problem import Plan, Problem
+from jaxstats.core.siblings.skipping import each, when
 
 _CAUCHY = 2.385 * 1.4826  # in median deviations: 95% efficient for normal residuals
 
@@ -71,7 +71,7 @@ def regress(
         result, rest = fit(relief)
         return when(turn < plan.reweightings, relieve, rest), result
 
-    _, results = jax.lax.scan(refit, jnp.ones_like(split.kept), jnp.arange(plan.reweightings + 1))
+    _, results = control.scan(refit, jnp.ones_like(split.kept), jnp.arange(plan.reweightings + 1))
     last: Regression = jax.tree.map(lambda every: every[-1], results)
     return last
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxstats.core import decompositions
 from jaxstats.core.numerics import divide
-from jaxstats.core.siblings import decompositions
 
 _POWER_STEPS = 2
 

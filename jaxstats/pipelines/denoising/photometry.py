@@ -9,8 +9,8 @@ import pandas as pd
 import pyarrow as pa
 import scipy.ndimage
 
-from jaxstats.api.siblings import half_sibling
-from jaxstats.api.siblings_leak import refuse_leak
+from jaxstats.api.siblings.half_sibling import half_sibling
+from jaxstats.api.siblings.leak import refuse_leak
 from jaxstats.io.pixels import PixelFile, is_fits, read_pixel_file, write_light_curve
 from jaxstats.io.tables import Table, check_table_name, write_table
 from jaxstats.pipelines.denoising.request import Corrected, Request

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxstats.api.siblings_fit import HalfSiblingFit
+    from jaxstats.api.siblings.fit import HalfSiblingFit
 
 
 @dataclasses.dataclass(frozen=True)

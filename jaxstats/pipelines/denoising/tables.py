@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from jaxstats.api.labels import listing
-from jaxstats.api.siblings import half_sibling
+from jaxstats.api.siblings.half_sibling import half_sibling
 from jaxstats.io import cells
 from jaxstats.io.expression import by_sample
 from jaxstats.io.tables import check_table_name, find_name, read_table, write_table

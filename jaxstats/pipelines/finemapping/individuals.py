@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import scipy.linalg
 
-from jaxstats.api.siblings import half_sibling
+from jaxstats.api.siblings.half_sibling import half_sibling
 from jaxstats.io.genotypes import GenotypeFile, open_genotypes
 from jaxstats.io.harmonise import variant_names
 from jaxstats.io.phenotypes import read_covariates, read_phenotypes

@@ -1,22 +1,16 @@
 """Control flow that skips work which the data don't need."""
 
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import jax
 from jax.custom_batching import custom_vmap
 
-from jaxstats.core.compiling import hasty
-from jaxstats.core.numerics import kernel, select
+from jaxstats.core import control
+from jaxstats.core.numerics import select
 
-P = ParamSpec("P")
 T = TypeVar("T")
 _CACHED = 2**17  # elements that a batch may hold and still be quicker than a loop
-
-
-def stage(*static: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
-    """Like `kernel`, but compiled hastily."""
-    return lambda function: hasty(kernel(*static)(function), *static)
 
 
 @custom_vmap
@@ -42,10 +36,9 @@ def when(condition: jax.Array, update: Callable[[T], T], value: T) -> T:
     """
     if not isinstance(condition, jax.core.Tracer):
         return update(value) if condition else value
-    updated = jax.lax.cond(
+    return control.cond(
         _anywhere(condition), lambda: select(condition, update(value), value), lambda: value
     )
-    return cast(T, updated)
 
 
 def each(function: Callable[[Any], T], items: Any, size: int) -> T:

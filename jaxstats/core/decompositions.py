@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxstats.core import linalg
+from jaxstats.core.compiling import with_own_settings
 from jaxstats.core.numerics import divide
 
 Pair = tuple[jax.Array, jax.Array]
@@ -22,6 +23,7 @@ def eigen(gram: jax.Array) -> Pair:
 
 
 @eigen.defjvp
+@with_own_settings
 def _eigen_jvp(primals: _One, tangents: _One) -> tuple[Pair, Pair]:
     squares, vectors = eigen(*primals)
     change = vectors @ tangents[0] @ vectors.T
@@ -36,6 +38,7 @@ def singular(rows: jax.Array) -> Pair:
 
 
 @singular.defjvp
+@with_own_settings
 def _singular_jvp(primals: _One, tangents: _One) -> tuple[Pair, Pair]:
     (rows,), (step,) = primals, tangents
     squares, vectors = singular(rows)
@@ -77,6 +80,7 @@ def _qr(columns: jax.Array) -> Pair:
 
 
 @_qr.defjvp
+@with_own_settings
 def _qr_jvp(primals: _One, tangents: _One) -> tuple[Pair, Pair]:
     basis, triangle = _qr(*primals)
     # A column that the earlier ones determine gets an arbitrary direction, which is held still.
@@ -97,6 +101,7 @@ def cholesky(matrix: jax.Array) -> jax.Array:
 
 
 @cholesky.defjvp
+@with_own_settings
 def _cholesky_jvp(primals: _One, tangents: _One) -> Pair:
     root = cholesky(*primals)
     inverse = _inverse(root.T)
@@ -111,6 +116,7 @@ def _inverse(upper: jax.Array) -> jax.Array:
 
 
 @_inverse.defjvp
+@with_own_settings
 def _inverse_jvp(primals: _One, tangents: _One) -> Pair:
     inverse = _inverse(*primals)
     return inverse, -inverse @ tangents[0] @ inverse

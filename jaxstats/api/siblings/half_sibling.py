@@ -8,9 +8,9 @@ import numpy as np
 from jaxstats.api.arrays import Array
 from jaxstats.api.failures import REASONS, check_status
 from jaxstats.api.labels import labels_of, listing, relabel
-from jaxstats.api.siblings_fit import HalfSiblingFit, run_core
-from jaxstats.api.siblings_input import checked
-from jaxstats.api.siblings_leak import refuse_leak
+from jaxstats.api.siblings.checks import checked
+from jaxstats.api.siblings.fit import HalfSiblingFit, run_core
+from jaxstats.api.siblings.leak import refuse_leak
 from jaxstats.core import Status
 
 _LEAK_CHECKED = 100  # targets at most: more are not the stars of one image

@@ -10,7 +10,7 @@ import numpy as np
 from jaxstats import core
 from jaxstats.api.arrays import Array, finite_array, in_float64
 from jaxstats.api.labels import align, labels_of, relabel
-from jaxstats.api.siblings_input import measurements, sibling_array
+from jaxstats.api.siblings.checks import measurements, sibling_array
 from jaxstats.runner.blas import blas_threads
 
 if TYPE_CHECKING:

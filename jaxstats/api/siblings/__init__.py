@@ -1,0 +1,1 @@
+"""The everyday half-sibling regression."""
