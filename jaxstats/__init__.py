@@ -5,48 +5,22 @@ Their twins in `jaxstats.core` are for `jit`, `vmap` and `grad`.
 """
 
 import importlib
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from jaxstats import core as core
+import re
+from pathlib import Path
+from typing import Any
 
 # Resolved on first use, so that the command line starts without importing JAX.
-_HOMES = {
-    "api.failures": ["ConvergenceWarning"],
-    "api.lasso": ["cv_lasso"],
-    "api.prior": ["LearnedPrior", "learn_prior"],
-    "api.projection": ["nearest_pd"],
-    "api.siblings.half_sibling": ["half_sibling"],
-    "api.siblings.fit": ["HalfSiblingFit"],
-    "api.siblings.leak": ["LeakError"],
-    "api.susie_fit": ["CredibleSet", "SusieFit", "SusieFits"],
-    "api.susie_samples": ["susie"],
-    "api.susie_summaries": ["estimate_s_rss", "kriging_rss", "susie_rss", "susie_ss"],
-    "api.susie_traits": ["FailedTraitWarning"],
-    "api.symmetric": ["LD"],
-    "core.status": ["Status"],
-    "io.genotypes": ["read_genotypes"],
-    "io.harmonise": ["harmonise"],
-    "io.ld": ["read_ld"],
-    "io.sumstats": ["read_sumstats"],
-    "pipelines.finemapping.run": ["finemap"],
-    "study.engine": ["run_study"],
-    "study.model": ["Condition", "Method", "Study"],
-    "study.result": ["StudyResult"],
-    "study.revisit": ["replay_study", "report_study"],
-    "study.scores": ["Median", "Ratio"],
-}
-_HOME_OF = {name: module for module, names in _HOMES.items() for name in names}
-__all__ = ["core", *_HOME_OF]
+_STUB = Path(__file__).with_suffix(".pyi").read_text()
+_HOME_OF = {name: home for home, name in re.findall(r"from (\S+) import (\w+) as", _STUB)}
+__all__ = list(_HOME_OF)
 
 
 def __getattr__(name: str) -> Any:
-    if name == "core":
-        return importlib.import_module("jaxstats.core")
     if name not in _HOME_OF:
         raise AttributeError(f"module 'jaxstats' has no attribute {name!r}")
-    value = getattr(importlib.import_module(f"jaxstats.{_HOME_OF[name]}"), name)
-    globals()[name] = value
+    if name == "core":
+        return importlib.import_module("jaxstats.core")
+    value = globals()[name] = getattr(importlib.import_module(_HOME_OF[name]), name)
     return value
 
 

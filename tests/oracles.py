@@ -101,3 +101,21 @@ def locus(seed, n=200, p=40):
 
 def members(fit):
     return sorted(tuple(found.variables) for found in fit.sets)
+
+
+def mixture_ibss(X, y, L, sweeps, grid, weights):
+    """SuSiE with a fixed mixture prior and unit noise. Returns alpha, the means and the ELBO."""
+    squares, joint = (X**2).sum(0), np.zeros((L, len(grid), X.shape[1]))
+    variance = 1 / (1 / grid[:, None] + squares)
+    mean, prior = np.zeros_like(joint), weights[:, None] / X.shape[1]
+    for k in list(range(L)) * sweeps:
+        residual = y - X @ np.delete(joint * mean, k, 0).sum((0, 1))
+        lbf = np.array([log_bayes_factors(X, residual, V, 1) for V in grid])
+        joint[k], mean[k] = special.softmax(lbf + np.log(prior)), variance * (X.T @ residual)
+    second, b = variance + mean**2, (joint * mean).sum(1)
+    normal = (np.log(grid[:, None] / variance) + second / grid[:, None] - 1) / 2
+    divergence = (special.rel_entr(joint, prior) + joint * normal).sum()
+    erss = (
+        ((y - X @ b.sum(0)) ** 2).sum() - ((b @ X.T) ** 2).sum() + (joint * second * squares).sum()
+    )
+    return joint.sum(1), b.sum(0), -len(y) / 2 * np.log(2 * np.pi) - erss / 2 - divergence

@@ -72,7 +72,7 @@ def test_the_core_lowers_for_cuda_without_host_calls(model):
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-2), ("float64", 1e-6)])
 @pytest.mark.parametrize("model", EVERYTHING)
 def test_a_gpu_agrees_with_the_cpu(model, dtype, tolerance):
-    with jax.enable_x64(dtype == "float64"), jax.default_matmul_precision("highest"):
+    with jax.enable_x64(dtype == "float64"):
         given = [values.astype(dtype) for values in data(1)]
         cpu, gpu = (
             jax.jit(model)(*jax.device_put(given, jax.devices(device)[0]), 1.0)

@@ -9,7 +9,7 @@ import pytest
 from jaxstats import core
 from jaxstats.core.krylov import solve_linear
 from tests import oracles
-from tests.derivatives import assert_close, check_first_order, check_second_order
+from tests.derivatives import assert_close, check_first_order, check_second_order, difference
 from tests.oracles import locus
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -36,7 +36,7 @@ def test_individual_data_with_estimated_variances(rng, p):
         fit = core.susie(*arguments, **TIGHT)
         return *outputs(fit), arguments[0][:5] @ fit.coef + fit.intercept
 
-    check_first_order(function, [locus(seed, 200, p) for seed in range(6)], rng)
+    check_first_order(function, [locus(seed, 200, p) for seed in (*range(6), 9)], rng)
 
 
 @pytest.mark.parametrize("p", [30, 300])
@@ -109,6 +109,85 @@ def test_an_unconverged_fit_has_nan_gradients():
     for output in ("pip", "elbo"):
         loss = lambda z, name=output: getattr(rss(given | {"z": z}, max_iter=2), name).sum()  # noqa: E731
         assert np.isnan(jax.grad(loss)(given["z"])).all()
+
+
+@pytest.mark.parametrize("p", [30, 300])
+def test_a_masked_failure_leaves_a_batchs_gradient_alone(p):
+    z, R, weights = summaries(0, p).values()
+    lead = np.abs(z).argmax() == np.arange(p)
+    scores = np.stack([z, z, np.where(lead, -z, z), np.where(lead, np.inf, z)])
+    sweeps = np.array([200, 2, 200, 200])
+
+    def loss(Z, R, weights, counted):
+        def fit(z, most):
+            return core.susie_rss(z, R, 300, L=3, prior_weights=weights, max_iter=most)
+
+        fits = jax.vmap(fit)(Z, sweeps)
+        return jnp.where(counted, fits.elbo + fits.pip[:, 3], 0).sum(), fits.status
+
+    gradient = jax.jit(jax.grad(loss, (0, 1, 2), has_aux=True))
+    found, status = gradient(scores, R, weights, np.arange(4) == 0)
+    assert (status > 0).tolist() == [False, True, True, True]
+    alone = gradient(np.stack([z] * 4), R, weights, np.arange(4) == 0)[0]
+    assert np.abs(alone[0][0]).max() > 0
+    assert_close(found, alone, 1e-8)
+    np.testing.assert_array_equal(found[0][1:], 0)
+    for failure in (1, 2, 3):
+        (own, *shared), _ = gradient(scores, R, weights, np.isin(np.arange(4), [0, failure]))
+        assert all(np.isnan(values).all() for values in (own[failure], *shared))
+        assert_close(own[0], found[0][0], 1e-8)
+
+
+def test_a_masked_failure_in_individual_data_or_a_projection_has_no_gradient():
+    X, y = locus(0, 50, 12)
+    Y = np.stack([y, np.where(y > 0, np.nan, y)])
+
+    def loss(X, Y):
+        fits = jax.vmap(lambda y: core.susie(X, y, L=2))(Y)
+        stopped = core.nearest_pd(X[:12], corr=True, max_iter=1)
+        elbo = jnp.where(fits.status == 0, fits.elbo, 0).sum()
+        return elbo + jnp.where(stopped.status == 0, stopped.matrix.sum(), 0)
+
+    in_X, in_Y = jax.grad(loss, (0, 1))(X, Y)
+    assert_close((in_X, in_Y[0]), jax.grad(lambda *x: core.susie(*x, L=2).elbo, (0, 1))(X, y))
+    np.testing.assert_array_equal(in_Y[1], 0)
+
+
+def test_the_mixture_prior(rng):
+    mixture = {"prior_variance_grid": np.array([0.01, 0.1, 1]), "mixture_weights": np.r_[3.0, 2, 1]}
+    check_first_order(lambda x: outputs(rss(x, L=3)), [summaries(1) | mixture], rng)
+
+
+def test_infinitesimal_effects_at_a_repeated_eigenvalue(rng):
+    R = np.kron(np.eye(10), 0.5 + 0.5 * np.eye(3))
+    z = 8 * R[4] + R @ rng.normal(size=30) * 1.5
+
+    def function(R):
+        return outputs(rss({"z": z, "R": (R + R.T) / 2}, L=1, unmappable_effects="inf"))
+
+    check_first_order(function, [R], rng)
+
+
+def test_covariates(rng):
+    def function(arguments):
+        fit = core.susie(*arguments[:2], covariates=arguments[2], **TIGHT)
+        return *outputs(fit), fit.covariate_coef
+
+    check_first_order(function, [(*locus(0, 100, 12), rng.normal(size=(100, 2)))], rng)
+
+
+def test_change_points(rng):
+    y = np.repeat([0, 2.0, -1], 20) + rng.normal(size=60)
+    check_first_order(lambda y: outputs(core.susie_trendfilter(y, **TIGHT)), [y], rng)
+
+
+def test_a_symmetric_pair_moves_by_the_sum_of_its_two_entries():
+    given = summaries(0)
+    (i, j), loss = np.argsort(-np.abs(given["z"]))[[0, 1]], lambda R: rss(given | {"R": R}).elbo
+    pair = np.zeros((30, 30))
+    pair[i, j] = pair[j, i] = 1
+    gradient = jax.grad(loss)(given["R"])
+    assert_close(gradient[i, j] + gradient[j, i], difference(loss, given["R"], pair))
 
 
 def test_the_linear_solver_answers_or_gives_nan(rng):

@@ -1,14 +1,17 @@
 """What installing and importing the package gives."""
 
+import inspect
 import os
 import re
 import shlex
 import subprocess
 import sys
 import tomllib
+import typing
 import zipfile
 from pathlib import Path
 
+import grimp
 import jax
 import numpy as np
 import pytest
@@ -16,6 +19,8 @@ from packaging.requirements import Requirement
 
 import jaxstats
 from jaxstats.cli.main import app
+from jaxstats.core.docstrings import entries
+from jaxstats.core.ibss.options import SusieKeywords
 
 ROOT = Path(__file__).parents[1]
 
@@ -124,3 +129,47 @@ def test_the_manual_runs_and_its_links_resolve(page, tmp_path, monkeypatch):
         assert linked.exists()
         headings = re.findall(r"(?m)^#+ (.*)", linked.read_text()) if anchor else [""]
         assert anchor in [re.sub(r"[^\w ]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def public_functions():
+    for module in (jaxstats, jaxstats.core):
+        for value in (getattr(module, name) for name in module.__all__):
+            members = vars(value).items() if inspect.isclass(value) else [("", value)]
+            yield from (f for name, f in members if inspect.isfunction(f) and name[:1] != "_")
+
+
+def test_help_explains_every_argument():
+    for function in public_functions():
+        wanted = set(inspect.signature(function).parameters) - {"self"}
+        for name, parameter in inspect.signature(function).parameters.items():
+            if parameter.kind == parameter.VAR_KEYWORD:
+                (keywords,) = typing.get_args(parameter.annotation)
+                wanted = wanted - {name} | set(keywords.__annotations__)
+        assert wanted <= set(entries(function)), function
+
+
+def test_the_typed_keywords_are_the_options():
+    assert set(SusieKeywords.__annotations__) == set(jaxstats.core.SusieOptions.__annotations__)
+
+
+def test_a_users_type_checker_sees_the_fit_and_a_misspelt_option(tmp_path):
+    (tmp_path / "user.py").write_text(
+        "import numpy as np, pandas as pd, jaxstats\n"
+        "X = np.random.default_rng().normal(size=(9, 3))\n"
+        "reveal_type(jaxstats.susie(X, X[:, 0] + 1, L=2).sets)\n"
+        "reveal_type(jaxstats.susie_rss(pd.DataFrame(X), jaxstats.LD(X), 9))\n"
+        "reveal_type(jaxstats.core.susie(X, X[0]).pip)\n"
+        "jaxstats.susie(X, [1.0], coverag=0.9)\n"
+        "jaxstats.core.susie_rss(X, X, estimate_prior_method='em')\n"
+    )
+    command = [sys.executable, "-m", "mypy", tmp_path / "user.py"]
+    lines = subprocess.run(command, capture_output=True, text=True, cwd=ROOT).stdout.splitlines()
+    for number, shown in enumerate(["CredibleSet", "SusieFits", "Array", "error", "error"], 3):
+        assert shown in next(line for line in lines if f"user.py:{number}:" in line)
+
+
+def test_no_module_imports_itself_by_a_detour():
+    graph = grimp.build_graph("jaxstats", cache_dir=None)
+    for module in graph.modules:
+        for imported in graph.find_modules_directly_imported_by(module):
+            assert not graph.chain_exists(imported, module), (module, imported)

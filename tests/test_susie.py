@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import jaxstats
 from jaxstats import core
-from jaxstats.core.ibss.prior_variance import best_prior_variance
+from jaxstats.core.ibss.priors.variance_search import best_prior_variance
 from tests import oracles
 from tests.oracles import locus, members
 
@@ -80,7 +80,7 @@ def test_the_prior_variance_is_the_global_maximum(rng, equal_norms):
         z[:2] += rng.choice([0, 3, 4, 40], 2)  # a mode of their own, beside that of the rest
         d = np.array(1.0) if equal_norms else rng.lognormal(size=100)
         weights = rng.dirichlet(np.full(100, rng.choice([0.5, 100])))
-        found = search(z * np.sqrt(d), d, weights, rng.choice([0, 1.0, 50]), 1.0)
+        found = search(z * np.sqrt(d), d, weights, rng.choice([0, 1.0, 50]))
         scale = np.sqrt(1 + np.r_[found, grid][:, None] * d)
         lbf = special.logsumexp(stats.norm.logpdf(z, scale=scale) + z**2 / 2, b=weights, axis=1)
         assert lbf[0] >= lbf.max() - 1e-8

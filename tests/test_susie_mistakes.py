@@ -78,6 +78,12 @@ def test_faulty_summary_statistics_are_refused(changes, message):
         ({"X": X[:2], "y": Y[:2]}, "more than 2 samples"),
         ({"X": 0 * X}, "No column of X varies"),
         ({"covariates": 2 * Y}, "covariates explain y"),
+        ({"X": changed(np.abs(X).astype(np.int8), (5, 7), -127)}, r"-127, the code .* \[5, 7\]"),
+        ({"X": changed(np.abs(X), (0, 2), -9)}, "-9, the code for a missing call"),
+        ({"prior_variance_grid": [-1, 1]}, "must hold variances"),
+        ({"prior_variance_grid": [0, 1], "mixture_weights": [1, 0]}, "must hold variances"),
+        ({"prior_variance_grid": [1, 2], "mixture_weights": [1]}, "Lengths differ"),
+        ({"mixture_weights": [1]}, "needs prior_variance_grid"),
         ({"L": 0}, "L must be"),
     ],
 )

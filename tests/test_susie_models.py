@@ -139,8 +139,13 @@ def test_s_maximises_the_likelihood(rng):
 @pytest.mark.usefixtures("x64")
 @pytest.mark.parametrize(
     "options",
-    [{"refine": True}, {"estimate_residual_method": "NIG"}, {"unmappable_effects": "inf"}],
-    ids=["refine", "NIG", "inf"],
+    [
+        {"refine": True},
+        {"estimate_residual_method": "NIG"},
+        {"unmappable_effects": "inf"},
+        {"prior_variance_grid": np.array([0.01, 0.1])},
+    ],
+    ids=["refine", "NIG", "inf", "mixture"],
 )
 def test_every_model_runs_under_jit_and_vmap(rng, options):
     X = oracles.genotypes(rng, 300, 16)
@@ -172,3 +177,71 @@ def test_float32_holds_at_biobank_size(rng, estimate):
         np.testing.assert_allclose(
             single.pip, jaxstats.susie_rss(z, R, n, **options).pip, atol=1e-2
         )
+
+
+@pytest.mark.parametrize("p", [40, 300])
+def test_the_mixture_prior_matches_a_plain_implementation(p):
+    X, y = locus(2, 200, p)
+    grid, weights = np.array([0.003, 0.05, 1.0]), np.array([0.5, 0.3, 0.2])
+    fixed = {"estimate_residual_variance": False, "residual_variance": 1, "tol": 1e-12}
+    with pytest.warns(jaxstats.ConvergenceWarning):
+        fit = jaxstats.susie(
+            X, y, L=3, prior_variance_grid=grid, mixture_weights=5 * weights, max_iter=4, **fixed
+        )
+    alpha, b, elbo = oracles.mixture_ibss(
+        stats.zscore(X, ddof=1), y - y.mean(), 3, 4, grid, weights
+    )
+    np.testing.assert_allclose(fit.alpha, alpha, atol=1e-9)
+    np.testing.assert_allclose(fit.coef * fit.x_scale, b, atol=1e-9)
+    assert fit.elbo == pytest.approx(elbo, abs=1e-7)
+    np.testing.assert_allclose(fit.V, weights @ grid)
+
+
+def test_the_null_threshold_and_prior_tol_drop_the_weaker_effects():
+    X, y = locus(4)
+    fit = jaxstats.susie(X, y)
+    weakest = fit.lbf[fit.V > 0].min()
+    strict = jaxstats.susie(X, y, check_null_threshold=weakest + 1)
+    assert 0 < (strict.V > 0).sum() < (fit.V > 0).sum()
+    assert strict.lbf[strict.V > 0].min() > weakest + 1
+    cut = np.sort(fit.V)[-2:].mean()
+    trimmed = jaxstats.susie(X, y, prior_tol=cut / y.var(ddof=1))
+    np.testing.assert_allclose(trimmed.V, fit.V * (cut < fit.V))
+    np.testing.assert_allclose(trimmed.pip, fit.alpha[fit.V.argmax()])
+
+
+def test_watching_the_probabilities_stops_at_the_first_small_change():
+    X, y = locus(4)
+    fit = jaxstats.susie(X, y, convergence_method="pip", tol=1e-3)
+    with pytest.warns(jaxstats.ConvergenceWarning):
+        earlier = [
+            jaxstats.susie(X, y, convergence_method="pip", tol=1e-3, max_iter=fit.niter - back)
+            for back in (1, 2)
+        ]
+    last, before = (
+        max(np.abs(a.alpha - b.alpha).max(), np.abs(a.pip - b.pip).max())
+        for a, b in ((fit, earlier[0]), earlier)
+    )
+    assert last < 1e-3 <= before
+
+
+def test_an_upper_bound_that_binds_is_a_fixed_residual_variance():
+    X, y = locus(4)
+    bounded = jaxstats.susie(X, y, residual_variance_upperbound=0.5, **TIGHT)
+    fixed = jaxstats.susie(X, y, residual_variance=0.5, estimate_residual_variance=False, **TIGHT)
+    assert bounded.sigma2 == 0.5 < jaxstats.susie(X, y).sigma2
+    np.testing.assert_allclose(bounded.pip, fixed.pip, atol=1e-6)
+
+
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize(
+    "options", [{}, {"intercept": False}, {"unmappable_effects": "inf"}], ids=str
+)
+def test_padding_the_samples_changes_nothing(rng, options):
+    X, y = locus(6, 70, 300)
+    given = {"covariates": rng.normal(3, 1, (70, 2)), "L": 3, **TIGHT, **options}
+    padded, plain = jaxstats.susie(X, y + 5, **given), core.susie(X, y + 5, **given)
+    for name in ("pip", "coef", "intercept", "covariate_coef", "sigma2", "elbo"):
+        np.testing.assert_allclose(getattr(padded, name), getattr(plain, name), atol=1e-6)
+    purity = np.sort(plain.sets.mean_purity[plain.sets.valid])
+    np.testing.assert_allclose(sorted(found.mean_purity for found in padded.sets), purity)

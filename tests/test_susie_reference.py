@@ -66,6 +66,15 @@ def test_fit_matches_susier(reference, case):
         assert fit.elbo == pytest.approx(expected["elbo"], abs=1e-3)
 
 
+def test_change_points_match_susier_before_its_purity_filter(reference):
+    fit, expected = run_case(reference, NAMED["steps_trendfilter"], min_abs_corr=0)
+    np.testing.assert_allclose(fit.pip, expected["pip"], atol=1e-4)
+    theirs = {tuple(np.flatnonzero(row)) for row in expected["cs_unfiltered"]}
+    assert {tuple(s.variables) for s in fit.sets} == theirs
+    for name in ("coef", "V", "sigma2", "intercept", "elbo"):
+        assert_close(getattr(fit, name), expected[name])
+
+
 def assert_close(ours, theirs):
     np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-4 * np.abs(theirs).max())
 

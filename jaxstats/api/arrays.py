@@ -1,13 +1,20 @@
 """Turn what users pass into checked arrays, and run kernels on them in float64."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import numpy as np
 import numpy.typing as npt
 
 Array = npt.NDArray[Any]
+
+
+class _Sparse(Protocol):
+    def toarray(self) -> Any: ...
+
+
+Data = npt.ArrayLike | _Sparse  # what users pass: lists, NumPy, JAX, pandas or SciPy's matrices
 
 
 def in_float64(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

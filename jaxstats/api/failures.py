@@ -32,6 +32,10 @@ class ConvergenceWarning(UserWarning):
     """An iteration stopped at its limit."""
 
 
+class FailedTraitWarning(UserWarning):
+    """Some traits of a batch could not be fitted."""
+
+
 def check_status(function: str, code: Any) -> None:
     """Warn of an unconverged result and raise on a failed one."""
     status = Status(int(code))

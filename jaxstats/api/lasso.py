@@ -9,6 +9,7 @@ import numpy as np
 from jaxstats import core
 from jaxstats.api.arrays import (
     Array,
+    Data,
     finite_array,
     in_float64,
     require_count,
@@ -17,7 +18,9 @@ from jaxstats.api.arrays import (
 )
 from jaxstats.api.failures import check_status
 from jaxstats.api.labels import Labels, align, labels_of
-from jaxstats.core.lasso.cross_validation import TOGETHER, LassoResult, choose, deal
+from jaxstats.api.staging import padded_samples
+from jaxstats.core.docstrings import explained_by
+from jaxstats.core.lasso.cross_validation import TOGETHER, LassoResult, at_once, choose, deal
 from jaxstats.core.lasso.folds import Penalties, Score, fit_without, share
 from jaxstats.core.numerics import layout_of
 from jaxstats.runner.pool import core_count, map_in_order
@@ -41,21 +44,24 @@ class LassoFit:
     names: Labels = dataclasses.field(repr=False)
 
 
+@explained_by(core.cv_lasso)
 def cv_lasso(
-    X: Any,
-    y: Any,
+    X: Data,
+    y: Data,
     *,
     nfolds: int = 10,
-    foldid: Any = None,
+    foldid: Data | None = None,
     seed: int = 0,
     nlambda: int = 100,
     lambda_min_ratio: float | None = None,
-    lambda_path: Any = None,
+    lambda_path: Data | None = None,
     standardize: bool = True,
 ) -> LassoFit:
     """Fit the lasso and choose its penalty by cross-validation, as `cv.glmnet`.
 
-    Takes the arguments of `jaxstats.core.cv_lasso`, with a `seed` in place of its key.
+    Args:
+        foldid: Each row's fold, as any labels.
+        seed: Deals the rows into folds when there is no `foldid`.
 
     >>> rng = np.random.default_rng(1)
     >>> X = rng.normal(size=(200, 4))
@@ -93,11 +99,23 @@ def cv_lasso(
     return LassoFit(**fields)
 
 
+def _padded(X: Array, y: Array, layout: Array) -> tuple[Array, Array, Array]:
+    """Add rows that no fold holds, so that many numbers of samples share a program."""
+    (folds, largest), n = layout.shape, len(y)
+    if n < 3 * folds:  # so few are scored by row, which padding would change
+        return X, y, layout
+    rows = padded_samples(n, least_step=8)
+    wider = np.full((folds, max(largest, -(-rows // folds))), rows, layout.dtype)
+    wider[:, :largest] = np.where(layout < n, layout, rows)
+    return np.concatenate([X, X[: rows - n]]), np.concatenate([y, y[: rows - n]]), wider
+
+
 def _on_all_cores(X: Array, y: Array, foldid: Array, wanted: Penalties) -> LassoResult:
     """A long path is many small steps, which XLA can't spread over cores. Folds can be."""
+    data = _padded(X, y, layout_of(foldid))
     if X.shape[1] <= TOGETHER:
-        return core.cv_lasso(X, y, foldid=foldid, **vars(wanted))
-    folds = deal(X, y, layout_of(foldid))
+        return at_once(wanted, *data)
+    folds = deal(*data)
     shared, count = share(folds, wanted), len(folds.rows)
 
     def fit(fold: int) -> tuple[Any, Score]:

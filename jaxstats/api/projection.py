@@ -1,6 +1,6 @@
 """The everyday `nearest_pd`."""
 
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 from jaxstats import core
 from jaxstats.api.arrays import (
@@ -12,12 +12,21 @@ from jaxstats.api.arrays import (
 )
 from jaxstats.api.failures import check_status
 from jaxstats.api.labels import align, labels_of, relabel
+from jaxstats.core.docstrings import explained_by
 
 
-def nearest_pd(A: Any, corr: bool = False, keep_diag: bool = False, **limits: float) -> Any:
+class _Limits(TypedDict, total=False):
+    eig_tol: float
+    conv_tol: float
+    posd_tol: float
+    max_iter: int
+
+
+@explained_by(core.nearest_pd, keywords=_Limits)
+def nearest_pd(
+    A: Any, corr: bool = False, keep_diag: bool = False, **limits: Unpack[_Limits]
+) -> Any:
     """Return the positive definite matrix nearest to `A`, as R's `Matrix::nearPD`.
-
-    Takes the arguments of `jaxstats.core.nearest_pd`.
 
     >>> nearest_pd([[1, 1, 0], [1, 1, 1], [0, 1, 1]], corr=True)[0].round(4)
     array([1.    , 0.7607, 0.1573])

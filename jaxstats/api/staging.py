@@ -25,6 +25,12 @@ def padded_size(p: int) -> int:
     return -(-p // step) * step
 
 
+def padded_samples(n: int, least_step: int = 64) -> int:
+    """Round a number of samples up likewise. Every product reads them all, so steps are small."""
+    step = max(least_step, 2 ** (n.bit_length() - 5))
+    return -(-n // step) * step
+
+
 def pad(values: Array, size: int, fill: float = 0) -> Array:
     """Lengthen the last axis."""
     padded = np.full((*values.shape[:-1], size), fill, values.dtype)

@@ -4,10 +4,11 @@ Shapes are fixed, dtype follows the inputs, and failure is a `Status` in the res
 """
 
 from jaxstats.core.enrichment import Enrichment, learn_prior
-from jaxstats.core.ibss.fit import SusieResult
 from jaxstats.core.ibss.models import susie, susie_rss, susie_ss
 from jaxstats.core.ibss.options import SusieOptions
+from jaxstats.core.ibss.result import SusieResult
 from jaxstats.core.ibss.sets import CredibleSets
+from jaxstats.core.ibss.trendfilter import susie_trendfilter
 from jaxstats.core.lasso.cross_validation import LassoResult, cv_lasso
 from jaxstats.core.ld.diagnostics import Kriging, estimate_s_rss, kriging_rss
 from jaxstats.core.projection import Projection, nearest_pd
@@ -33,4 +34,5 @@ __all__ = [
     "susie",
     "susie_rss",
     "susie_ss",
+    "susie_trendfilter",
 ]

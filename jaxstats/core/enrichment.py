@@ -4,7 +4,8 @@ With each effect's residual held, the ELBO depends on θ only through Σ log(wei
 factors). That has the ELBO's gradient and costs no fit, so fits and maximisations alternate.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Unpack
 
 import chex
 import jax
@@ -13,13 +14,17 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxstats.core import control, linalg
-from jaxstats.core.compiling import kernel
+from jaxstats.core.compiling import kernel, with_own_settings
+from jaxstats.core.docstrings import explained_by
+from jaxstats.core.ibss.association import ZMethod
 from jaxstats.core.ibss.models import susie_rss
+from jaxstats.core.ibss.options import FitKeywords, SusieOptions
 from jaxstats.core.numerics import divide, floats, result_record, root
 from jaxstats.core.status import Status, first_status
 
-MOST_ROUNDS = 30
-LEAST_GAIN = 0.01  # of a round, which then moves θ by about a seventh of its standard error
+_MOST_ROUNDS = 30
+_LEAST_GAIN = 0.01  # of a round, which then moves θ by about a seventh of its standard error
+_NEGLIGIBLE = _LEAST_GAIN**3  # of one step in θ
 _FOLDS = 10
 _MOST_STEPS = 200
 _PRIOR_VARIANCES = np.r_[0, np.geomspace(1e-4, 1, 25)]  # of θ, per sd of an annotation
@@ -49,8 +54,21 @@ class Features(NamedTuple):
         return jax.nn.softmax(logits, where=self.present)
 
 
+_weights = kernel()(Features.weights)
+
+
+class RssKeywords(FitKeywords, total=False):
+    """The options that `learn_prior` hands to each fit."""
+
+    z_method: ZMethod
+    check_ld: bool
+    var_y: Any
+    prior_variance: Any
+
+
+@explained_by(SusieOptions, susie_rss, keywords=RssKeywords)
 def learn_prior(
-    z: ArrayLike, R: ArrayLike, n: ArrayLike, annotations: ArrayLike, **options: Any
+    z: ArrayLike, R: ArrayLike, n: ArrayLike, annotations: ArrayLike, **options: Unpack[RssKeywords]
 ) -> Enrichment:
     """Learn prior weights from the annotations of many loci. One whose fit fails is left out.
 
@@ -59,12 +77,16 @@ def learn_prior(
         R: Shape (loci, p, p).
         n: The number of samples: one, or one for each locus.
         annotations: Shape (loci, p, annotations).
-        **options: Those of `susie_rss`, apart from `prior_weights` and `null_weight`.
     """
     refuse_own_prior(options)
+    return _learn_prior(z, R, n, annotations, options)
+
+
+@with_own_settings
+def _learn_prior(z: Any, R: Any, n: Any, annotations: Any, options: RssKeywords) -> Enrichment:
     z, R, annotations = floats(z, R, annotations)
     chex.assert_shape(annotations, (*z.shape, None))
-    features, n = standardise(annotations, ~jnp.isnan(z)), jnp.broadcast_to(n, len(z))
+    z, R, n, annotations = control.vary_together((z, R, jnp.broadcast_to(n, len(z)), annotations))
     batch = None if jax.default_backend() == "cpu" else len(z)
 
     def factors_of(locus: tuple[jax.Array, ...]) -> Any:
@@ -72,22 +94,40 @@ def learn_prior(
         fit = susie_rss(z, R, n, prior_weights=weights, **options)
         return bayes_factors(fit.lbf_variable, fit.status)
 
+    def factors_at(weights: jax.Array, _: Any) -> Any:
+        return jax.lax.map(factors_of, (z, R, n, weights), batch_size=batch)
+
+    blank = jnp.ones((len(z), *jax.eval_shape(factors_of, (z[0], R[0], n[0], z[0])).shape), z.dtype)
+    return alternate(standardise(annotations, ~jnp.isnan(z)), factors_at, blank, control.while_loop)
+
+
+def alternate(
+    features: Features, factors_at: Callable[[Any, Any], Any], blank: Any, repeat: Any
+) -> Enrichment:
+    """Fit the loci and improve θ in turn, until a round gains little.
+
+    Args:
+        features: The annotations.
+        factors_at: Fits all loci with some weights, in a round counted from 0.
+        blank: Stands in for its Bayes factors until the first round.
+        repeat: A while loop: JAX's, or Python's where the fits cannot be traced.
+    """
+
     def one_round(state: Any) -> Any:
         theta, _, _, rounds = state
-        factors = jax.lax.map(factors_of, (z, R, n, features.weights(theta)), batch_size=batch)
-        return *improve(features, factors, theta), factors, rounds + 1
+        factors = factors_at(_weights(features, theta), rounds)
+        return *_improve(features, factors, theta), factors, rounds + 1
 
-    theta, gain = jnp.zeros_like(features.scale), jnp.array(jnp.inf, z.dtype)
-    shape = jax.eval_shape(factors_of, (z[0], R[0], n[0], z[0])).shape
-    theta, gain, factors, rounds = control.while_loop(
-        lambda state: (state[1] > LEAST_GAIN) & (state[3] < MOST_ROUNDS),
+    dtype = features.scale.dtype
+    theta, gain, factors, rounds = repeat(
+        lambda state: (state[1] > _LEAST_GAIN) & (state[3] < _MOST_ROUNDS),
         one_round,
-        (theta, gain, jnp.ones((len(z), *shape), z.dtype), jnp.int32(0)),
+        (np.zeros(features.scale.shape, dtype), np.array(np.inf, dtype), blank, np.int32(0)),
     )
-    return conclude(features, factors, theta, gain, rounds)
+    return _conclude(features, factors, theta, gain, rounds)
 
 
-def refuse_own_prior(options: dict[str, Any]) -> None:
+def refuse_own_prior(options: Mapping[str, Any]) -> None:
     """Refuse the options that would compete with the learnt weights."""
     if given := {"prior_weights", "null_weight"} & set(options):
         raise TypeError(f"learn_prior sets the prior itself. Leave out {given.pop()}.")
@@ -114,7 +154,7 @@ def bayes_factors(lbf_variable: Any, status: Any) -> Any:
 
 
 @kernel()
-def improve(features: Features, factors: Any, theta: Any) -> tuple[jax.Array, jax.Array]:
+def _improve(features: Features, factors: Any, theta: Any) -> tuple[jax.Array, jax.Array]:
     """Return the best θ for these Bayes factors, shape (loci, L, p), and the ELBO it gains."""
     everything = jnp.ones(len(factors), factors.dtype)
     best = _maximise(features, factors, everything, theta)
@@ -123,7 +163,7 @@ def improve(features: Features, factors: Any, theta: Any) -> tuple[jax.Array, ja
 
 
 @kernel()
-def conclude(features: Features, factors: Any, theta: Any, gain: Any, rounds: Any) -> Enrichment:
+def _conclude(features: Features, factors: Any, theta: Any, gain: Any, rounds: Any) -> Enrichment:
     """Report θ, and give each fold of loci weights from the other folds."""
     fold = jnp.arange(len(factors)) % _FOLDS
 
@@ -137,7 +177,7 @@ def conclude(features: Features, factors: Any, theta: Any, gain: Any, rounds: An
     shrunk, se = jax.lax.map(learn, jnp.arange(_FOLDS + 1))  # the last holds nothing out
     per_unit = jnp.where(features.scale > 0, 1 / features.scale, jnp.nan)
     status = first_status(
-        (~jnp.isfinite(shrunk).all(), Status.NONFINITE), (gain > LEAST_GAIN, Status.NOT_CONVERGED)
+        (~jnp.isfinite(shrunk).all(), Status.NONFINITE), (gain > _LEAST_GAIN, Status.NOT_CONVERGED)
     )
     weights = features.weights(shrunk[fold])
     return Enrichment(theta * per_unit, se[-1] * per_unit, weights, jnp.int32(rounds), status)
@@ -150,22 +190,29 @@ def _loss(theta: jax.Array, features: Features, factors: jax.Array, used: jax.Ar
 
 
 def _maximise(features: Features, factors: jax.Array, used: jax.Array, theta: Any) -> jax.Array:
+    """L-BFGS, halving each step until it gains. Optax's line searches fail under `shard_map`."""
     import optax
 
     def loss(theta: jax.Array) -> jax.Array:
         return _loss(theta, features, factors, used)
 
-    solver, evaluate = optax.lbfgs(), optax.value_and_grad_from_state(loss)
+    solver = optax.scale_by_lbfgs()
 
     def step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         theta, state, _, steps = carry
-        value, grad = evaluate(theta, state=state)
-        move, state = solver.update(grad, state, theta, value=value, grad=grad, value_fn=loss)
-        return theta + move, state, -move @ grad, steps + 1
+        value, grad = jax.value_and_grad(loss)(theta)
+        move, state = solver.update(grad, state, theta)
+        move *= jnp.sign(move @ grad)  # where the loss is concave, it can point uphill
 
-    first = theta, solver.init(theta), jnp.array(jnp.inf, theta.dtype), 0
+        def overshoots(move: jax.Array) -> jax.Array:
+            return (move @ grad > _NEGLIGIBLE) & ~(loss(theta - move) < value - 1e-4 * move @ grad)
+
+        move = control.while_loop(overshoots, lambda move: move / 2, move)
+        return theta - move, state, move @ grad, steps + 1
+
+    first = theta, solver.init(theta), jnp.array(jnp.inf, theta.dtype), jnp.int32(0)
     best: jax.Array = control.while_loop(
-        lambda carry: (carry[2] > LEAST_GAIN**3) & (carry[3] < _MOST_STEPS), step, first
+        lambda carry: (carry[2] > _NEGLIGIBLE) & (carry[3] < _MOST_STEPS), step, first
     )[0]
     return best
 

@@ -11,11 +11,12 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jaxstats.core import control
-from jaxstats.core.numerics import divide
+from jaxstats.core.numerics import divide, select
 
 T = TypeVar("T")
 _MEMORY = 16
 _MOST_STEPS = 1000
+_STALLED = 0.99  # of the squared residual
 
 
 class _Search(NamedTuple):
@@ -24,6 +25,7 @@ class _Search(NamedTuple):
     squares: jax.Array
     earlier: Any  # _MEMORY directions, and their products, which are orthonormal
     steps: jax.Array
+    stalled: jax.Array
 
 
 def solve_linear(operator: Callable[[T], T], target: T, tolerance: ArrayLike) -> T:
@@ -44,7 +46,10 @@ def solve_linear(operator: Callable[[T], T], target: T, tolerance: ArrayLike) ->
             earlier = jax.tree.map(lambda rows: rows[i], search.earlier)
             return _add(pair, -_dot(earlier[1], pair[1]), earlier)
 
-        fresh = search.residual, operator(search.residual)
+        # After a step that gained nothing, the residual would lead the same way for ever.
+        last = jax.tree.map(lambda rows: rows[(search.steps - 1) % _MEMORY], search.earlier[1])
+        guess = select(search.stalled, last, search.residual)
+        fresh = guess, operator(guess)
         direction, image = control.fori_loop(0, jnp.minimum(search.steps, _MEMORY), deflate, fresh)
         scale, slot = jax.lax.rsqrt(_dot(image, image)), search.steps % _MEMORY
         length = scale**2 * _dot(image, search.residual)
@@ -53,14 +58,22 @@ def solve_linear(operator: Callable[[T], T], target: T, tolerance: ArrayLike) ->
             lambda rows, new: rows.at[slot].set(scale * new), search.earlier, (direction, image)
         )
         x = _add(search.x, length, direction)
-        return _Search(x, residual, _dot(residual, residual), earlier, search.steps + 1)
+        left = _dot(residual, residual)
+        return _Search(
+            x, residual, left, earlier, search.steps + 1, left > _STALLED * search.squares
+        )
 
     unset = jax.tree.map(lambda leaf: jnp.zeros((_MEMORY, *leaf.shape), leaf.dtype), target)
     end = control.while_loop(
         lambda search: (search.squares > enough) & (search.steps < _MOST_STEPS),
         step,
         _Search(
-            jax.tree.map(jnp.zeros_like, target), target, squares, (unset, unset), jnp.int32(0)
+            jax.tree.map(jnp.zeros_like, target),
+            target,
+            squares,
+            (unset, unset),
+            jnp.int32(0),
+            jnp.array(False),
         ),
     )
     size = jnp.where(end.squares <= enough, size, jnp.nan)

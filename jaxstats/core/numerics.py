@@ -55,15 +55,17 @@ def root_or_zero(squares: jax.Array) -> jax.Array:
     return jnp.where(squares <= 0, 0, root(squares, ~(squares <= 0)))
 
 
-def center(values: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Return centred columns and their means.
+def center(values: jax.Array, counted: jax.Array | None = None) -> tuple[jax.Array, jax.Array]:
+    """Return centred columns and their means. Rows that are not `counted` become 0.
 
     The first row comes off first: constant columns then give exact zeros,
     and a large offset costs no precision.
     """
     shifted = values - values[0]
-    mean = jnp.ones(len(values), values.dtype) @ shifted / len(values)
-    return shifted - mean, values[0] + mean
+    weights = jnp.ones(len(values), values.dtype) if counted is None else counted
+    mean = weights @ shifted / weights.sum()
+    centered = shifted - mean
+    return centered if counted is None else (counted * centered.T).T, values[0] + mean
 
 
 def layout_of(labels: np.ndarray) -> np.ndarray:

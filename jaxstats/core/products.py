@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax.custom_batching import custom_vmap
 
 from jaxstats.core import control
+from jaxstats.core.compiling import with_own_settings
 
 # Up to this many rows, fused elementwise code beats a batch of tiny matrix products.
 _TINY = 16
@@ -67,6 +68,7 @@ def _sparse(weights: jax.Array, matrix: jax.Array) -> jax.Array:
 
 
 @_sparse.def_vmap
+@with_own_settings
 def _batched(_: int, batched: list[bool], *arguments: jax.Array) -> tuple[jax.Array, bool]:
     """A batch needs nearly every row, and one matrix product reads each only once."""
     return jax.vmap(_dense, [0 if flag else None for flag in batched])(*arguments), True

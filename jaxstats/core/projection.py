@@ -53,10 +53,12 @@ def nearest_pd(
         A: Shape (p, p). An asymmetric matrix is averaged with its transpose.
         corr: Give the result a unit diagonal.
         keep_diag: Keep the diagonal of `A`. `corr` takes precedence.
-        eig_tol: Eigenvalues below this share of the largest count as zero.
+        eig_tol: Eigenvalues below this share of the largest count as zero. Default: 1e-6.
         conv_tol: Stop when the relative change, in the infinity norm, is this small.
+            Default: 1e-7.
         posd_tol: The result's eigenvalues are at least about this share of the largest.
-        max_iter: The most projections to make.
+            Default: 1e-8.
+        max_iter: The most projections to make. Default: 100.
     """
     (given,) = floats(A)
     chex.assert_shape(given, (len(given), len(given)))

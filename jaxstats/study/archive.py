@@ -1,4 +1,4 @@
-"""A study's folder: its manifest, the names of its chunks, and the files made from them."""
+"""A study's folder: its manifest, and the files made from them."""
 
 import contextlib
 import dataclasses
@@ -53,25 +53,9 @@ def claim_folder(
     return claim(folder, "study", same, hardware.notes() | notes, _OUTPUTS)
 
 
-def group_name(condition: int) -> str:
-    """Name the chunks of a condition, counted from 1 as in the tables."""
-    return f"condition-{condition + 1}"
-
-
-def chunk_name(condition: int, start: int, stop: int) -> tuple[str, str]:
-    """Return a chunk's group and name."""
-    return group_name(condition), f"{start:010}-{stop:010}"
-
-
-def chunk_range(name: str) -> tuple[int, int]:
-    """Return the first replicate of a chunk, and the one after its last."""
-    start, stop = map(int, name.split("-"))
-    return start, stop
-
-
 def write_outputs(store: Store, result: StudyResult) -> None:
     """Write the summary, any table of credible sets, and the report."""
-    from jaxstats.study.report import render_report
+    from jaxstats.study.report import render_report  # which imports matplotlib
 
     if rows := result.rows("credible_sets"):
         write_text(store.folder / "credible_sets.csv", _as_csv(rows))

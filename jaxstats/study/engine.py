@@ -14,6 +14,7 @@ from jaxstats.runner.hardware import Hardware, find_hardware, local_devices
 from jaxstats.runner.progress import progress_bar
 from jaxstats.runner.store import Store, encode
 from jaxstats.study import archive
+from jaxstats.study.chunks import chunk_name, chunk_range, group_name
 from jaxstats.study.declaration import load_study
 from jaxstats.study.model import Study
 from jaxstats.study.program import program_for, stream_key
@@ -99,7 +100,7 @@ def run_study(
         chunks = _divide(run, outline, gaps, replicates, most, workers)
         for chunk, more, payload in workers.map(run, chunks):
             if store is not None:
-                store.write(*archive.chunk_name(*chunk), payload)
+                store.write(*chunk_name(*chunk), payload)
             merge(tallies[chunk.condition], more)
             advance(chunk.stop - chunk.start)
         result = StudyResult(summarise(outline, replicates, tallies), store)
@@ -124,8 +125,8 @@ def _resume(
     """Tally what is stored, and yield the ranges that are not."""
     for index, total in enumerate(tallies):
         reached = 0
-        for name, table in store.intact(archive.group_name(index)) if store else ():
-            start, stop = archive.chunk_range(name)
+        for name, table in store.intact(group_name(index)) if store else ():
+            start, stop = chunk_range(name)
             if stop > replicates:
                 raise ValueError(
                     f"The folder already holds more than {replicates:,} replicates. "

@@ -30,6 +30,11 @@ class Method:
 
     A score is an array to average, a `Ratio` or a `Median`. A result's `status`, if it has
     one, is a `jaxstats.Status` and is counted.
+
+    Args:
+        fit: A pure JAX function of one data set.
+        score: One of that data set and the result.
+        published: Figures from elsewhere, to print beside the method's own.
     """
 
     fit: Callable[[Any], Any]
@@ -39,14 +44,23 @@ class Method:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Condition:
-    """`simulate(key)` draws one data set, which all the methods see."""
+    """`simulate(key)` draws one data set, which all the methods see.
+
+    Args:
+        simulate: A pure JAX function of a random key.
+        methods: By the names that the tables show.
+        label: What sets this condition apart, by name.
+        identity: Names the random stream. Default: the label does.
+        facts: Numbers to report, by name.
+        correlation: A correlation or covariance matrix for the report to draw.
+    """
 
     simulate: Callable[[jax.Array], Any]
     methods: Mapping[str, Method]
     label: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    identity: str | None = None  # names the random stream; by default the label does
-    facts: Mapping[str, float] = dataclasses.field(default_factory=dict)  # to report, by name
-    correlation: Any = None  # or covariance: a matrix for the report to draw
+    identity: str | None = None
+    facts: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    correlation: Any = None
 
     def __post_init__(self) -> None:
         if not self.methods or not all(isinstance(m, Method) for m in self.methods.values()):
@@ -59,17 +73,29 @@ class Condition:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Study:
-    """Conditions to run, with the default number of replicates and seed."""
+    """Conditions to run, with the default number of replicates and seed.
+
+    Args:
+        name: For the tables and the progress bar.
+        conditions: Each with a different label.
+        title: For the report.
+        replicates: For each condition, unless the run asks for another number.
+        seed: Likewise.
+        baseline: The method that the others are compared with, pair by pair.
+        declaration: The TOML table, where it was read from one.
+        inputs: The SHA-256 of each file that this names.
+        folder: Which those names are relative to.
+    """
 
     name: str
     conditions: Sequence[Condition]
     title: str = ""
     replicates: int = 10_000
     seed: int = 1
-    baseline: str | None = None  # the method that the others are compared with, pair by pair
-    declaration: Mapping[str, Any] | None = None  # where it was read from TOML
-    inputs: Mapping[str, str] = dataclasses.field(default_factory=dict)  # each file's SHA-256
-    folder: str | None = None  # which their names are relative to
+    baseline: str | None = None
+    declaration: Mapping[str, Any] | None = None
+    inputs: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    folder: str | None = None
 
     def __post_init__(self) -> None:
         labels = {json.dumps(each.label, sort_keys=True) for each in self.conditions}

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from jaxstats.plots.page import as_text
 from jaxstats.runner.store import Store
+from jaxstats.study.chunks import group_name
 from jaxstats.study.summary import Row
 from jaxstats.study.tables import opening, tables
 
@@ -35,10 +36,12 @@ class StudyResult:
         return self._frame("credible_sets")
 
     def replicates(self, condition: int = 1) -> "pd.DataFrame":
-        """Load a row for each stored replicate of a condition, counted from 1."""
-        import pyarrow as pa
+        """Load a row for each stored replicate of a condition.
 
-        from jaxstats.study.archive import group_name
+        Args:
+            condition: Counted from 1.
+        """
+        import pyarrow as pa
 
         if self._store is None:
             raise ValueError("The replicates were not kept. Pass out= to run_study.")
@@ -49,7 +52,11 @@ class StudyResult:
         return frame
 
     def rows(self, table: str) -> list[Row]:
-        """Return the rows of one of the tables above."""
+        """Return the rows of one of the tables above.
+
+        Args:
+            table: "statistics", "differences" or "credible_sets".
+        """
         return [
             {**condition["label"], "method": method["method"], **row}
             for condition in self.summary["conditions"]

@@ -11,6 +11,7 @@ from jaxstats.runner.files import atomic_path
 from jaxstats.runner.hardware import find_hardware
 from jaxstats.runner.store import Store
 from jaxstats.study import archive
+from jaxstats.study.chunks import chunk_range, group_name
 from jaxstats.study.declaration import study_from_table
 from jaxstats.study.model import Study
 from jaxstats.study.program import Replicate, program_for, stream_key
@@ -48,8 +49,8 @@ def report_study(folder: str | os.PathLike[str], *, baseline: str | None = None)
 def _unbroken(store: Store, condition: int) -> dict[int, Path]:
     """Return the chunks that follow on from replicate 0, by where each stops."""
     found, reached = {}, 0
-    for name, path in store.paths(archive.group_name(condition)).items():
-        start, stop = archive.chunk_range(name)
+    for name, path in store.paths(group_name(condition)).items():
+        start, stop = chunk_range(name)
         if start > reached:
             raise ValueError(
                 f"{path.parent} lacks replicates {reached:,} to {start - 1:,}. "

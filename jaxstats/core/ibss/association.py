@@ -1,23 +1,36 @@
-"""Marginal association statistics and an LD matrix as a problem."""
+"""Marginal association statistics and an LD matrix as sufficient statistics."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 
-from jaxstats.core.ibss.problem import Problem, from_statistics
+from jaxstats.core.ibss.operators import Spectral
+from jaxstats.core.ibss.statistics import Statistics, from_statistics
+from jaxstats.core.numerics import record, static
 
-Z_METHODS = ("wald", "score")
+ZMethod = Literal["wald", "score"]
 
 
-class Association(NamedTuple):
+@record
+class Association:
     """One trait's statistics. A variable whose z is NaN is left out."""
 
     z: Any  # (p,)
     n: Any = None
     shat: Any = None  # (p,)
     var_y: Any = None
+    spectrum: Spectral | None = None  # of the correlations of the variables left in, if known
+    z_method: str = static("wald")
+
+
+@record
+class ReferenceLD:
+    """The LD that the traits of a locus share."""
+
+    R: Any  # (p, p)
+    check: bool = static(True)
 
 
 def explained_share(z: jax.Array, n: jax.Array | None) -> jax.Array:
@@ -25,17 +38,17 @@ def explained_share(z: jax.Array, n: jax.Array | None) -> jax.Array:
     return jnp.ones_like(z) if n is None else (n - 1) / (z**2 + n - 2)
 
 
-def from_association(trait: Association, R: jax.Array, z_method: str, standardize: bool) -> Problem:
+def from_association(trait: Association, R: jax.Array, standardize: bool) -> Statistics:
     """Rebuild the sufficient statistics that the summary statistics imply."""
     present = ~jnp.isnan(trait.z) & (jnp.diag(R) != 0)
     z = jnp.where(present, trait.z, 0)
     one = jnp.ones((), z.dtype)
     if trait.n is None:  # z and R stand for X'y and X'X, with unit noise
-        problem = from_statistics(R, z, one, 2 * one, True, present, jnp.ones_like(z))
-        return dataclasses.replace(problem, n_known=False)
+        data = from_statistics(R, z, one, 2 * one, True, present, jnp.ones_like(z))
+        return dataclasses.replace(data, n_known=False)
     n = jnp.asarray(trait.n, z.dtype)
     var_y = one if trait.var_y is None else jnp.asarray(trait.var_y, z.dtype)
-    share = explained_share(z, n if z_method == "wald" else None)
+    share = explained_share(z, n if trait.z_method == "wald" else None)
     squares = jnp.full_like(z, n - 1)
     in_own_units = trait.shat is not None and trait.var_y is not None
     if in_own_units:

@@ -11,35 +11,36 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from jaxstats.core.compiling import with_own_settings
+from jaxstats.core.control import vary_together
+from jaxstats.core.ibss.effect import of_others
+from jaxstats.core.ibss.loop import SPARSE_FROM
 from jaxstats.core.ibss.operators import Gram
-from jaxstats.core.ibss.single_effect import total
-from jaxstats.core.ibss.update import SPARSE_FROM
+from jaxstats.core.ibss.protocols import Operator
 from jaxstats.core.products import combine_rows
 
 _product = Primitive("others_times")
 
 
-def others_times(gram: Any, b: jax.Array, tolerance: jax.Array) -> jax.Array:
+def others_times(gram: Operator, b: jax.Array, tolerance: jax.Array) -> jax.Array:
     """Return, for each row of b, G times the sum of the other rows, to a relative `tolerance`."""
     if not isinstance(gram, Gram) or b.shape[1] <= SPARSE_FROM:
-        return _others(jax.vmap(gram.times)(b))
+        return of_others(jax.vmap(gram.times)(b))
     cutoff = (tolerance / b.shape[1] ** 0.5).astype(b.dtype)
-    product: jax.Array = _product.bind(gram.scale * b, gram.matrix, cutoff, transposed=False)
+    operands = vary_together((gram.scale * b, gram.matrix, cutoff))
+    product: jax.Array = _product.bind(*operands, transposed=False)
     return gram.scale * product
 
 
-def _others(rows: jax.Array) -> jax.Array:
-    return total(rows) - rows
-
-
 def _dense(weights: jax.Array, matrix: jax.Array, transposed: bool) -> jax.Array:
-    return _others(jnp.matmul(weights, matrix.T if transposed else matrix, precision="highest"))
+    return of_others(jnp.matmul(weights, matrix.T if transposed else matrix, precision="highest"))
 
 
+@with_own_settings
 def _sparse(weights: jax.Array, matrix: jax.Array, cutoff: jax.Array, transposed: bool) -> Any:
     def skip_light_rows() -> jax.Array:
         heavy = jnp.where(jnp.abs(weights) < cutoff * jnp.abs(weights).max(), 0, weights)
-        return _others(jax.lax.map(lambda row: combine_rows(row, matrix, sparse=True), heavy))
+        return of_others(jax.lax.map(lambda row: combine_rows(row, matrix, sparse=True), heavy))
 
     return jax.lax.platform_dependent(
         cpu=skip_light_rows, default=lambda: _dense(weights, matrix, transposed)

@@ -1,107 +1,115 @@
-"""Run IBSS on a problem and turn the loop's state into the public result."""
+"""Run IBSS on sufficient statistics, and turn the loop's state into the public result."""
 
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
 
-from jaxstats.core.ibss.derivatives import with_derivatives
-from jaxstats.core.ibss.loop import State, ibss, start
-from jaxstats.core.ibss.noise import whiten
-from jaxstats.core.ibss.options import SusieOptions
-from jaxstats.core.ibss.posterior import read_posterior
-from jaxstats.core.ibss.problem import Problem
+from jaxstats.core.ibss import loop
+from jaxstats.core.ibss.adjoint import with_derivatives
+from jaxstats.core.ibss.choices import choose_likelihood, choose_places, choose_prior
+from jaxstats.core.ibss.effect import inclusion, log_bayes_factors, normalise, total
+from jaxstats.core.ibss.likelihoods.gaussian import Gaussian
+from jaxstats.core.ibss.loop import State
+from jaxstats.core.ibss.options import SusieOptions, WarmStart
+from jaxstats.core.ibss.protocols import Evidence, Model, Posterior
 from jaxstats.core.ibss.refine import refine
-from jaxstats.core.ibss.sets import CredibleSets
-from jaxstats.core.ibss.single_effect import Prior, inclusion, total
-from jaxstats.core.numerics import result_record
+from jaxstats.core.ibss.result import SusieResult
+from jaxstats.core.ibss.sets import CredibleSets, credible_sets
+from jaxstats.core.ibss.statistics import Statistics
 from jaxstats.core.status import Status
 
 
-@result_record
-class SusieResult:
-    """A SuSiE fit. With `null_weight`, the (L, p) arrays have one more column, the last.
-
-    `mu`, `mu2`, `theta` and `V` refer to the scaled columns, `coef` to the original ones.
-    A failed fit has NaN PIPs and no sets.
-    """
-
-    pip: jax.Array  # (p,) posterior inclusion probabilities; NaN for a variable left out
-    alpha: jax.Array  # (L, p) probability that a variable is each effect
-    mu: jax.Array  # (L, p) mean effect size, given that it is
-    mu2: jax.Array  # (L, p) second moment, likewise
-    lbf_variable: jax.Array  # (L, p) log Bayes factors
-    lbf: jax.Array  # (L,) log Bayes factor of each effect
-    V: jax.Array  # (L,) prior variances; 0 for a null effect
-    sigma2: jax.Array  # () residual variance
-    tau2: jax.Array | None  # () variance of the infinitesimal effects, if they are modelled
-    theta: jax.Array | None  # (p,) their posterior means
-    coef: jax.Array  # (p,) posterior mean coefficients, theta included
-    intercept: jax.Array  # () NaN for summary input without means
-    covariate_coef: jax.Array  # (covariates,)
-    x_scale: jax.Array  # (p,) what each column was divided by
-    sets: CredibleSets
-    elbo: jax.Array  # () the final value
-    niter: jax.Array  # ()
-    converged: jax.Array  # ()
-    status: jax.Array  # () a Status
+def fit_model(
+    data: Statistics, options: SusieOptions, likelihood: Gaussian | None = None
+) -> SusieResult:
+    """Fit SuSiE, by default with the likelihood that the options ask for."""
+    likelihood = likelihood or choose_likelihood(data, options)
+    model = Model(likelihood, choose_prior(data, options), choose_places(data, options))
+    state = _solve(*jax.lax.stop_gradient((data, likelihood, model, options)))
+    return _summarise(data, likelihood, model, options, with_derivatives(model, state, options.tol))
 
 
-def fit_problem(problem: Problem, options: SusieOptions) -> SusieResult:
-    """Fit SuSiE to a problem."""
-    if options.infinitesimal and problem.spectrum is None:
-        problem = dataclasses.replace(problem, spectrum=problem.gram.spectrum())
-    prior = _prior(problem, options)
-    state = _solve(*jax.lax.stop_gradient((problem, prior, options)))
-    return _summarise(problem, prior, options, with_derivatives(problem, prior, options, state))
+def _solve(data: Statistics, likelihood: Gaussian, model: Model, options: SusieOptions) -> State:
+    L, watch_alpha = options.effects(len(data.xty)), options.convergence_method == "pip"
+    fresh = first = loop.start(model, L, data.xty.shape, watch_alpha)
+    if options.model_init is not None:
+        first = _resume(fresh, options.model_init, data, likelihood, options)
+    state = loop.run(model, first, options.tol, options.max_iter)
+    if not options.refine:
+        return state
+    read = functools.partial(_read, data, model, options)
+    return refine(model, fresh, state, lambda at: read(at)[2], options.tol, options.max_iter)
 
 
-def _solve(problem: Problem, prior: Prior, options: SusieOptions) -> State:
-    state = ibss(problem, prior, options, start(problem, options))
-    return refine(problem, prior, options, state) if options.refine else state
+def _resume(
+    fresh: State, earlier: WarmStart, data: Statistics, likelihood: Gaussian, options: SusieOptions
+) -> State:
+    """Put an earlier fit's effects in the first rows."""
+    effects, rows, dtype = fresh.effects, slice(len(earlier.V)), data.xty.dtype
+    means = (earlier.alpha * earlier.mu)[:, : len(data.xty)] / earlier.x_scale * data.x_scale
+    b, V = effects.b.at[rows].set(jnp.where(data.varies, means, 0).astype(dtype)), effects.V
+    if options.estimate_prior_variance:
+        theirs = likelihood.resume(earlier.V, earlier.sigma2)
+        V = V.at[rows].set(jnp.where(theirs > 0, theirs, V[rows]).astype(dtype))
+    if options.estimate_residual_variance and options.residual_variance is None:
+        likelihood = dataclasses.replace(likelihood, sigma2=jnp.asarray(earlier.sigma2, dtype))
+    fitted = jax.vmap(likelihood.gram.times)(b)
+    effects = effects._replace(used=b.any(1) * V, V=V, b=b, fitted=fitted)
+    return fresh._replace(effects=effects, parameters=likelihood.start())
 
 
-def _prior(problem: Problem, options: SusieOptions) -> Prior:
-    dtype = problem.xty.dtype
-    given = jnp.asarray(1 if options.prior_weights is None else options.prior_weights, dtype)
-    weights = jnp.where(problem.present, jnp.where(given < 0, jnp.nan, given), 0)
-    null = jnp.asarray(0 if options.null_weight is None else options.null_weight, dtype)
-    return Prior((1 - null) * weights / weights.sum(), null)
+def _read(
+    data: Statistics, model: Model, options: SusieOptions, state: State
+) -> tuple[Posterior, jax.Array, CredibleSets]:
+    """Return every effect's posterior, whether it counts, and the sets."""
+    effects = state.effects
+    # Relative, so that the units of X and y don't decide which effects count.
+    active = effects.V * data.d.max() / (data.n - 1) / data.y_variance > options.prior_tol
+
+    def posterior_of(evidence: Evidence, V: jax.Array) -> Posterior:
+        return normalise(model.prior.conditional(evidence, V), model.places, V)
+
+    posterior = jax.vmap(posterior_of)(effects.evidence, effects.used * active)
+    usable = active & (state.status <= Status.NOT_CONVERGED)
+    given = posterior.alpha, posterior.null_alpha, usable, data.gram
+    sets = credible_sets(*jax.lax.stop_gradient((*given, options.coverage, options.min_abs_corr)))
+    return posterior, active, sets
 
 
-def _summarise(problem: Problem, prior: Prior, options: SusieOptions, state: State) -> SusieResult:
-    posterior, V, sets = read_posterior(problem, prior, options, state)
-    pip = inclusion(posterior.alpha * (V > 0)[:, None])
-    b = total(posterior.alpha * posterior.mu)
-    coef, theta = b / problem.x_scale, None
-    if state.used.tau2 is not None:
-        white = whiten(problem, state.used)[0]
-        theta = state.used.tau2 / state.used.sigma2 * (white.xty - white.gram.times(b))
-        coef += theta / problem.x_scale
-    # Unknown means stay out of the product, where they would make every derivative NaN.
-    nuisance = problem.y_nuisance - jnp.nan_to_num(problem.x_nuisance) @ coef
-    nuisance = jnp.where(jnp.isnan(problem.x_nuisance).any(1), jnp.nan, nuisance)
+def _summarise(
+    data: Statistics, likelihood: Gaussian, model: Model, options: SusieOptions, state: State
+) -> SusieResult:
+    posterior, active, sets = _read(data, model, options, state)
+    alpha, given, noise = posterior.alpha, posterior.given, likelihood.report(state, posterior)
+    b = total(alpha * given.mean)
+    coef = (b if noise.theta is None else b + noise.theta) / data.x_scale
+    nuisance = None
+    if data.x_nuisance is not None and data.y_nuisance is not None:
+        nuisance = data.y_nuisance - data.x_nuisance @ coef
 
     def with_null(values: jax.Array, null: jax.Array | int = 0) -> jax.Array:
         if options.null_weight is None:
             return values
         return jnp.column_stack([values, jnp.full(len(values), null, values.dtype)])
 
+    answered = data.present & (state.status <= Status.NOT_CONVERGED)
     return SusieResult(
-        pip=jnp.where(problem.present & (state.status <= Status.NOT_CONVERGED), pip, jnp.nan),
-        alpha=with_null(posterior.alpha, posterior.null_alpha),
-        mu=with_null(posterior.mu),
-        mu2=with_null(posterior.mu**2 + posterior.variance),
-        lbf_variable=with_null(posterior.lbf_variable),
+        pip=jnp.where(answered, inclusion(alpha * active[:, None]), jnp.nan),
+        alpha=with_null(alpha, posterior.null_alpha),
+        mu=with_null(given.mean),
+        mu2=with_null(given.mean**2 + given.variance),
+        lbf_variable=with_null(log_bayes_factors(given)),
         lbf=posterior.lbf,
-        V=V,
-        sigma2=state.variances.sigma2,
-        tau2=state.variances.tau2,
-        theta=theta,
+        V=active * noise.V,
+        sigma2=noise.sigma2,
+        tau2=noise.tau2,
+        theta=noise.theta,
         coef=coef,
-        intercept=nuisance[0],
-        covariate_coef=nuisance[1:],
-        x_scale=problem.x_scale,
+        intercept=None if nuisance is None else nuisance[0],
+        covariate_coef=coef[:0] if nuisance is None else nuisance[1:],
+        x_scale=data.x_scale,
         sets=sets,
         elbo=state.elbo,
         niter=state.niter,

@@ -1,134 +1,161 @@
-"""Iterative Bayesian stepwise selection: coordinate ascent on the ELBO, one effect at a time."""
+"""Iterative Bayesian stepwise selection: refit one effect at a time. It knows no model."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from jaxstats.core import control
-from jaxstats.core.ibss.noise import Variances, effect_noise, whiten
-from jaxstats.core.ibss.objective import assess, expected_squares
-from jaxstats.core.ibss.options import SusieOptions
-from jaxstats.core.ibss.problem import Problem
-from jaxstats.core.ibss.single_effect import Prior, inclusion, total
-from jaxstats.core.ibss.update import Effect, Update, update_effect
-from jaxstats.core.numerics import divide, select
+from jaxstats.core.ibss.effect import inclusion, is_null, of_others, total, update_effect
+from jaxstats.core.ibss.protocols import Assessment, Evidence, Model
 from jaxstats.core.status import Status, first_status
 
+# Beyond this many variables, reading only the rows of G that matter beats a full product.
+SPARSE_FROM = 256
+# A coefficient waits until it has moved the z-scores by this share of `tol`. The lag never
+# accumulates, and as each update is an optimum it changes the ELBO only to second order.
+_LAG = 0.01
 # The ELBO is flat at its maximum: a gain of 1e-12 leaves the estimates right to about 1e-6. A
 # tolerance that small asks for more, so sweeps that remain go on to a far smaller gain.
 _POLISH_BELOW, _POLISH_TO = 1e-10, 1e-19
+
+
+class Effect(NamedTuple):
+    """What the loop keeps of an effect. The first two fields fix its posterior."""
+
+    evidence: Evidence  # that it was last fitted to
+    used: jax.Array  # V in that fit
+    V: jax.Array  # for the next
+    b: jax.Array  # posterior mean
+    fitted: jax.Array  # G·b, kept so that an update costs one product and the ELBO none
+    alpha: jax.Array | None  # only where convergence is judged on it
 
 
 class State(NamedTuple):
     """The loop's state after a sweep."""
 
     effects: Effect  # stacked, L first
-    used: Variances  # in that sweep
-    variances: Variances  # for the next
+    used: Any  # the likelihood's parameters in that sweep
+    parameters: Any  # for the next
     elbo: jax.Array
     niter: jax.Array
     status: jax.Array
     finished: jax.Array
 
 
-def start(problem: Problem, options: SusieOptions) -> State:
-    """Return the state before the first sweep: no effects, or those of `model_init`."""
-    p, dtype, earlier = len(problem.xty), problem.xty.dtype, options.model_init
-    L = max(min(options.L, p), 0 if earlier is None else len(earlier.V))
-    unit = 1 if options.nig else problem.y_variance
-    V, zeros = jnp.full(L, options.scaled_prior_variance * unit, dtype), jnp.zeros((L, p), dtype)
-    sigma2 = problem.y_variance
-    b = fitted = zeros
-    if earlier is not None:
-        rows = slice(len(earlier.V))
-        means = (earlier.alpha * earlier.mu)[:, :p] / earlier.x_scale * problem.x_scale
-        b = b.at[rows].set(jnp.where(problem.varies, means, 0).astype(dtype))
-        fitted = jax.vmap(problem.gram.times)(b)
-        if options.estimate_prior_variance:
-            theirs = earlier.V / earlier.sigma2 if options.nig else earlier.V
-            V = V.at[rows].set(jnp.where(theirs > 0, theirs, V[rows]).astype(dtype))
-        if options.estimate_residual_variance:
-            sigma2 = earlier.sigma2
-    if options.residual_variance is not None:
-        sigma2 = options.residual_variance  # type: ignore[assignment]
-    sigma2 = jnp.asarray(sigma2, dtype)
-    variances = Variances(sigma2, jnp.zeros_like(sigma2) if options.infinitesimal else None)
-    alpha = zeros if options.watches_alpha else None
-    ratio = jnp.where(b.any(1), V, 0)
+def start(model: Model, L: int, shape: tuple[int, ...], watch_alpha: bool) -> State:
+    """Return the state before the first sweep: L effects whose means, of this shape, are 0."""
+    parameters, V, weights = model.likelihood.start(), model.prior.start(), model.places.weights
+    zeros = jnp.zeros(shape, weights.dtype)
+    evidence = model.likelihood.given(parameters).evidence(zeros, zeros)
+    alpha = weights if watch_alpha or not model.likelihood.elbo_rises else None
+    effect = Effect(evidence, V, V, zeros, zeros, alpha)
+    effects = jax.tree.map(lambda x: jnp.zeros((L, *x.shape), x.dtype), effect)
     return State(
-        effects=Effect(zeros, ratio, jnp.full_like(V, sigma2), V, b, fitted, alpha),
-        used=variances,
-        variances=variances,
-        elbo=jnp.array(-jnp.inf, dtype),
+        effects=effects._replace(V=effects.V + V),
+        used=parameters,
+        parameters=parameters,
+        elbo=jnp.array(-jnp.inf, weights.dtype),
         niter=jnp.int32(0),
         status=jnp.int32(Status.NOT_CONVERGED),
         finished=jnp.array(False),
     )
 
 
-def ibss(problem: Problem, prior: Prior, options: SusieOptions, state: State) -> State:
+def run(model: Model, state: State, tol: ArrayLike, max_iter: ArrayLike) -> State:
     """Sweep until the fit converges, fails, or reaches `max_iter`."""
     return control.while_loop(
-        lambda state: ~state.finished & (state.niter < options.max_iter),
-        lambda state: _sweep(problem, prior, options, state),
+        lambda state: ~state.finished & (state.niter < max_iter),
+        lambda state: _sweep(model, state, tol),
         state,
     )
 
 
 class _Running(NamedTuple):
-    residual: jax.Array  # (p,) X'(y − Xb)
-    b: jax.Array  # (p,) summed over effects
+    b: jax.Array  # summed over effects
+    fitted: jax.Array
     exhausted: jax.Array  # whether the last effect was null and stayed so
 
 
-def _sweep(problem: Problem, prior: Prior, options: SusieOptions, state: State) -> State:
-    n, sigma2, old = problem.n, state.variances.sigma2, state.effects
-    white, log_determinant = whiten(problem, state.variances)
-    if options.infinitesimal:
-        old = old._replace(fitted=jax.vmap(white.gram.times)(old.b))
+_Refitted = tuple[Effect, Any, jax.Array]  # with its share, and about what the ELBO gained
 
-    def update(running: _Running, effect: Effect) -> tuple[_Running, Update]:
-        xtr, others = running.residual + effect.fitted, running.b - effect.b
-        noise = effect_noise(white, options, sigma2, others, xtr)
-        absent = effect.ratio == 0
-        done = update_effect(white, prior, options, effect, xtr, noise, running.exhausted & absent)
+
+def _sweep(model: Model, state: State, tol: ArrayLike) -> State:
+    likelihood, old = model.likelihood.given(state.parameters), state.effects
+    model = model._replace(likelihood=likelihood)
+    if likelihood.gram_moves:
+        old = old._replace(fitted=jax.vmap(likelihood.gram.times)(old.b))
+
+    def step(running: _Running, effect: Effect) -> tuple[_Running, _Refitted]:
+        others, fitted = running.b - effect.b, running.fitted - effect.fitted
+        absent = is_null(effect.used)
+        evidence = likelihood.evidence(others, fitted)
+        done = _refit(model, effect, evidence, running.exhausted & absent, tol)
         new = done[0]
-        return _Running(xtr - new.fitted, others + new.b, absent & (new.V == 0)), done
+        return _Running(others + new.b, fitted + new.fitted, absent & is_null(new.V)), done
 
-    first = _Running(white.xty - total(old.fitted), total(old.b), jnp.array(False))
-    swept: Update
-    last, swept = control.scan(update, first, old, unroll=len(old.V) <= 2)
-    effects, terms, gains = swept
-    erss = expected_squares(white, last.b, last.residual, terms)
-    following, elbo = assess(
-        problem, options, state.variances, log_determinant, erss, effects.b, terms
-    )
-
-    eps = jnp.finfo(elbo.dtype).eps
-    if effects.alpha is None or old.alpha is None:
-        # Where rounding swamps the difference of two ELBOs, as in float32, estimate it instead.
-        rounding = eps * (jnp.abs(elbo) + problem.yty / sigma2 + terms.lbf.sum())
-        estimate = gains.sum() + n / 4 * (sigma2 / state.used.sigma2 - 1) ** 2
-        change = jnp.abs(jnp.where(10 * rounding < options.tol, elbo - state.elbo, estimate))
-        polished = jnp.greater_equal(options.tol, _POLISH_BELOW) | (estimate < _POLISH_TO)
-    else:
-        moved = inclusion(effects.alpha) - inclusion(old.alpha)
-        change = jnp.maximum(jnp.abs(moved).max(), jnp.abs(effects.alpha - old.alpha).max())
-        polished = jnp.array(True)
-    converged = (change < options.tol) & (state.niter > 0)
+    first = _Running(total(old.b), total(old.fitted), jnp.array(False))
+    effects, shares, gains = control.scan(step, first, old, unroll=len(old.V) <= 2)[1]
+    found = likelihood.assess(effects.b, of_others(effects.fitted), shares)
+    converged, polished = _has_converged(state, effects, found, gains.sum(), tol)
     status = first_status(
-        (_diverged(white, effects, erss), Status.DIVERGED),
-        (~jnp.isfinite(elbo), Status.NONFINITE),
+        (found.diverged, Status.DIVERGED),
+        (~jnp.isfinite(found.elbo), Status.NONFINITE),
         (~converged, Status.NOT_CONVERGED),
     )
     finished = (status > Status.NOT_CONVERGED) | converged & polished
-    following = select(finished & (not options.nig), state.variances, following)
-    return State(effects, state.variances, following, elbo, state.niter + 1, status, finished)
+    return State(
+        effects, state.parameters, found.parameters, found.elbo, state.niter + 1, status, finished
+    )
 
 
-def _diverged(problem: Problem, effects: Effect, erss: jax.Array) -> jax.Array:
-    if problem.n_known:  # no data can leave a negative sum of squares
-        return erss < -1e-5 * problem.yty
-    strongest = jnp.maximum(divide(problem.xty**2, problem.d).max(), 1)
-    return (effects.b**2 * problem.d).max() > 100 * strongest
+def _refit(
+    model: Model, old: Effect, evidence: Evidence, exhausted: jax.Array, tol: ArrayLike
+) -> _Refitted:
+    """`exhausted` says that the previous effect found nothing in this same evidence."""
+    likelihood, prior, places = model
+    sparse = len(places.weights) > SPARSE_FROM
+
+    def lagging(b: jax.Array) -> jax.Array:
+        lag = jnp.asarray(_LAG * jnp.minimum(tol, 1e-3), b.dtype)
+        slight = jnp.abs(b - old.b) * jnp.sqrt(evidence.precision) <= lag
+        return jnp.where(slight, old.b, b) if sparse else b
+
+    def fit(V: jax.Array) -> _Refitted:
+        new = update_effect(model, evidence, V, lagging)
+        step = new.b - old.b
+        if sparse:
+            fitted = new.kept * (old.fitted + likelihood.gram.times(new.kept * step, sparse=True))
+        else:
+            fitted = likelihood.gram.times(new.b)
+        gain = jnp.abs((step * (evidence.score - old.evidence.score)).sum()) / 2
+        alpha = None if old.alpha is None else new.alpha
+        return Effect(evidence, new.used, new.V, new.b, fitted, alpha), new.share, gain
+
+    def null() -> _Refitted:
+        effect = jax.tree.map(jnp.zeros_like, old)._replace(evidence=evidence)
+        return effect, likelihood.no_share(), jnp.zeros((), old.b.dtype)
+
+    if not prior.prunes:
+        return fit(prior.before(evidence, places, old.V))
+    V = control.cond(
+        exhausted, lambda: jnp.zeros_like(old.V), lambda: prior.before(evidence, places, old.V)
+    )
+    return control.cond(is_null(V), null, lambda: fit(V))
+
+
+def _has_converged(
+    state: State, effects: Effect, found: Assessment, gain: jax.Array, tol: ArrayLike
+) -> tuple[jax.Array, jax.Array]:
+    """Say whether the sweep changed less than `tol`, and whether more would still be of use."""
+    old, polished = state.effects, jnp.array(True)
+    if effects.alpha is None or old.alpha is None:
+        # Where rounding swamps the difference of two ELBOs, as in float32, estimate it instead.
+        rounding, estimate = jnp.finfo(gain.dtype).eps * found.size, gain + found.gain
+        change = jnp.abs(jnp.where(10 * rounding < tol, found.elbo - state.elbo, estimate))
+        polished = jnp.greater_equal(tol, _POLISH_BELOW) | (estimate < _POLISH_TO)
+    else:
+        moved = inclusion(effects.alpha) - inclusion(old.alpha)
+        change = jnp.maximum(jnp.abs(moved).max(), jnp.abs(effects.alpha - old.alpha).max())
+    return (change < tol) & (state.niter > 0), polished

@@ -1,71 +1,82 @@
 """SuSiE's entry points, one for each kind of input."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Unpack, get_args
 
 import chex
-import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jaxstats.core.compiling import kernel
-from jaxstats.core.ibss.association import Z_METHODS, Association, from_association
-from jaxstats.core.ibss.fit import SusieResult, fit_problem
-from jaxstats.core.ibss.operators import Gram, Spectral
-from jaxstats.core.ibss.options import SusieOptions, parse_options
-from jaxstats.core.ibss.problem import from_statistics
-from jaxstats.core.ibss.samples import Samples, from_samples, gram_pays, prepare_samples
+from jaxstats.core.docstrings import explained_by
+from jaxstats.core.failed_fits import guard_derivatives
+from jaxstats.core.ibss.association import Association, ReferenceLD, ZMethod
+from jaxstats.core.ibss.kernels import (
+    CrossProducts,
+    Individuals,
+    OutcomeProducts,
+    fit_association,
+    fit_products,
+    fit_samples,
+)
+from jaxstats.core.ibss.options import SusieKeywords, SusieOptions, parse_options
+from jaxstats.core.ibss.result import SusieResult
+from jaxstats.core.ibss.samples import gram_pays, prepare_samples
 from jaxstats.core.ld.consistency import judge_windows
-from jaxstats.core.ld.windows import Windows, gather_windows
-from jaxstats.core.numerics import center, floats, root
+from jaxstats.core.numerics import center, floats
 from jaxstats.core.status import Status
 
+takes_options = functools.partial(explained_by, SusieOptions, keywords=SusieKeywords)
 
+
+@takes_options()
 def susie(
     X: ArrayLike,
     y: ArrayLike,
     *,
     intercept: bool = True,
     covariates: ArrayLike | None = None,
-    **options: Any,
+    **options: Unpack[SusieKeywords],
 ) -> SusieResult:
     """Fit SuSiE to individual data.
 
     Args:
-        X: Shape (n, p).
-        y: Shape (n,).
+        X: The variables, shape (n, p).
+        y: The outcome, shape (n,).
         intercept: Centre X and y. Static.
         covariates: Shape (n, k). They are projected out of X and y, and n falls by their rank.
-        **options: The fields of `SusieOptions`.
     """
     return _susie(X, y, covariates, intercept, samples_options(options, intercept))
 
 
+@takes_options()
 def susie_ss(
     XtX: ArrayLike,
     Xty: ArrayLike,
     yty: ArrayLike,
     n: ArrayLike,
     *,
-    X_colmeans: ArrayLike = jnp.nan,
-    y_mean: ArrayLike = jnp.nan,
-    **options: Any,
+    X_colmeans: ArrayLike | None = None,
+    y_mean: ArrayLike | None = None,
+    **options: Unpack[SusieKeywords],
 ) -> SusieResult:
     """Fit SuSiE to the sufficient statistics of centred X and y.
 
     Args:
-        XtX: Shape (p, p), symmetric.
-        Xty: Shape (p,).
+        XtX: The cross-products of X, shape (p, p), symmetric.
+        Xty: Those of X with y, shape (p,).
         yty: The sum of squares of y.
         n: The number of samples.
         X_colmeans: Column means before centring. Only the intercept needs them.
         y_mean: The mean of y before centring, likewise.
-        **options: The fields of `SusieOptions`.
     """
-    return fit_statistics(XtX, Xty, yty, n, X_colmeans, y_mean, True, None, parse_options(options))
+    trait, shared = OutcomeProducts(Xty, yty, n, y_mean), CrossProducts(XtX, X_colmeans)
+    return _susie_ss(trait, shared, parse_options(options))
 
 
+@takes_options()
 def susie_rss(
     z: ArrayLike | None = None,
     R: ArrayLike | None = None,
@@ -74,9 +85,10 @@ def susie_rss(
     bhat: ArrayLike | None = None,
     shat: ArrayLike | None = None,
     var_y: ArrayLike | None = None,
-    z_method: str = "wald",
+    z_method: ZMethod = "wald",
     check_ld: bool = True,
-    **options: Any,
+    prior_variance: ArrayLike | None = None,
+    **options: Unpack[SusieKeywords],
 ) -> SusieResult:
     """Fit SuSiE to summary statistics.
 
@@ -89,25 +101,21 @@ def susie_rss(
         var_y: The variance of the outcome. It puts coefficients in the units of the data.
         z_method: "wald" for t-statistics, "score" for √(n − 1) times a correlation. Static.
         check_ld: Set the status to `LD_MISMATCH` if z contradicts R. Static.
-        **options: The fields of `SusieOptions`, and `prior_variance` when `n` is not given.
+        prior_variance: Without `n`, the effects' prior variance on the scale of z. Default: 50.
     """
     if R is None:
         raise ValueError("R is required: pass the correlations between the variables.")
     require_one_statistic(z, bhat, shat, z_method)
-    trait = Association(jnp.divide(bhat, shat) if z is None else z, n, shat, var_y)  # type: ignore[arg-type]
-    chosen = association_options(options, n is not None)
-    result, windows = fit_association(trait, R, None, z_method, check_ld, chosen)
-    if windows is None:
-        return result
-    status = jnp.where(judge_windows(windows).refused, jnp.int32(Status.LD_MISMATCH), result.status)
-    return dataclasses.replace(result, status=status)
+    trait = Association(bhat if z is None else z, n, shat, var_y, z_method=z_method)
+    chosen = association_options(options, n is not None, prior_variance)
+    return _susie_rss(trait, ReferenceLD(R, check_ld), chosen)
 
 
 def require_one_statistic(z: Any, bhat: Any, shat: Any, z_method: str) -> None:
     """Refuse anything but z alone, or bhat with shat."""
     if (z is None) == (bhat is None) or (bhat is None) != (shat is None):
         raise ValueError("Pass either z, or both bhat and shat.")
-    if z_method not in (Z_METHODS if bhat is None else ["wald"]):
+    if z_method not in (get_args(ZMethod) if bhat is None else ["wald"]):
         raise ValueError(f'z_method must be "wald", or "score" with z, got {z_method!r}.')
 
 
@@ -119,13 +127,15 @@ def samples_options(keywords: Mapping[str, Any], intercept: bool) -> SusieOption
     return options
 
 
-def association_options(keywords: Mapping[str, Any], n_known: bool) -> SusieOptions:
+def association_options(
+    keywords: Mapping[str, Any], n_known: bool, prior_variance: ArrayLike | None
+) -> SusieOptions:
     """Parse the options of `susie_rss`, which has defaults of its own."""
     chosen = {"estimate_residual_variance": False, "max_iter": 50, **keywords}
-    if n_known and "prior_variance" in chosen:
+    if n_known and prior_variance is not None:
         raise ValueError("prior_variance is for fits without n. Use scaled_prior_variance.")
     if not n_known:
-        chosen["scaled_prior_variance"] = chosen.pop("prior_variance", 50.0)
+        chosen["scaled_prior_variance"] = 50.0 if prior_variance is None else prior_variance
     if chosen.get("unmappable_effects") == "inf":  # τ² starts at 0 and moves only with σ²
         chosen["estimate_residual_variance"] = keywords.get("estimate_residual_variance", True)
     options = parse_options(chosen)
@@ -135,85 +145,36 @@ def association_options(keywords: Mapping[str, Any], n_known: bool) -> SusieOpti
 
 
 @kernel("intercept")
-def _susie(
-    X: ArrayLike, y: ArrayLike, covariates: ArrayLike | None, intercept: bool, options: SusieOptions
-) -> SusieResult:
-    X, y = floats(X, y)
-    chex.assert_rank([X, y], [2, 1])
-    chex.assert_equal_shape_prefix([X, y], 1)
-    if covariates is not None:
-        covariates = jnp.asarray(covariates, y.dtype).reshape(len(y), -1)
-    X, offset = center(X) if intercept else (X, jnp.zeros_like(X[0]))
-    form_gram = gram_pays(*X.shape)
-    samples = prepare_samples(
-        X.T, offset, covariates, intercept, options.standardize, form_gram, False
-    )
-    return fit_samples(X.T, samples, y, jnp.ones(X.shape[1], bool), options)
+def _susie(X: Any, y: Any, covariates: Any, intercept: bool, options: SusieOptions) -> SusieResult:
+    def fit(X: Any, y: Any, covariates: Any, options: SusieOptions) -> SusieResult:
+        X, y = floats(X, y)
+        chex.assert_rank([X, y], [2, 1])
+        chex.assert_equal_shape_prefix([X, y], 1)
+        if covariates is not None:
+            covariates = jnp.asarray(covariates, y.dtype).reshape(len(y), -1)
+        X, offset = center(X) if intercept else (X, jnp.zeros_like(X[0]))
+        settings = intercept, options.standardize, gram_pays(*X.shape), False
+        samples = prepare_samples(X.T, offset, jnp.ones_like(y), covariates, *settings)
+        return fit_samples(y, Individuals(X.T, samples, jnp.ones(X.shape[1], bool)), options).result
+
+    return guard_derivatives(fit, X, y, covariates, options)
 
 
 @kernel()
-def fit_samples(
-    variables: jax.Array, samples: Samples, y: jax.Array, present: ArrayLike, options: SusieOptions
-) -> SusieResult:
-    """Fit one outcome on prepared individual data."""
-    return fit_problem(from_samples(variables, samples, y, present), options)
+def _susie_ss(*inputs: Any) -> SusieResult:
+    return guard_derivatives(lambda *given: fit_products(*given).result, *inputs)
 
 
 @kernel()
-def fit_statistics(
-    XtX: ArrayLike,
-    Xty: ArrayLike,
-    yty: ArrayLike,
-    n: ArrayLike,
-    x_mean: ArrayLike,
-    y_mean: ArrayLike,
-    present: ArrayLike,
-    spectrum: Spectral | None,
-    options: SusieOptions,
-) -> SusieResult:
-    """Fit sufficient statistics, of which only the `present` variables count."""
-    XtX, Xty = floats(XtX, Xty)
-    chex.assert_shape(XtX, Xty.shape * 2)
-    yty, n, x_mean, y_mean = (jnp.asarray(value, Xty.dtype) for value in (yty, n, x_mean, y_mean))
-    x_mean, present = (jnp.broadcast_to(value, Xty.shape) for value in (x_mean, present))
-    problem = from_statistics(XtX, Xty, yty, n, options.standardize, present)
-    problem = dataclasses.replace(
-        problem, x_nuisance=x_mean[None], y_nuisance=y_mean[None], spectrum=_times(spectrum, n - 1)
-    )
-    return fit_problem(problem, options)
+def _susie_rss(*inputs: Any) -> SusieResult:
+    def fit(trait: Association, reference: ReferenceLD, options: SusieOptions) -> SusieResult:
+        if trait.shat is not None:  # it holds bhat so far
+            trait = dataclasses.replace(trait, z=jnp.divide(*floats(trait.z, trait.shat)))
+        result, windows = fit_association(trait, reference, options)
+        if windows is None:
+            return result
+        refused = judge_windows(windows).refused
+        status = jnp.where(refused, jnp.int32(Status.LD_MISMATCH), result.status)
+        return dataclasses.replace(result, status=status)
 
-
-@kernel("z_method", "check_ld")
-def fit_association(
-    trait: Association,
-    R: ArrayLike,
-    spectrum: Spectral | None,
-    z_method: str,
-    check_ld: bool,
-    options: SusieOptions,
-) -> tuple[SusieResult, Windows | None]:
-    """Fit one trait's summary statistics, and gather what checking them against R needs."""
-    z, R = floats(trait.z, R)
-    chex.assert_shape(R, z.shape * 2)
-    shat = None if trait.shat is None else jnp.asarray(trait.shat, z.dtype)
-    problem = from_association(trait._replace(z=z, shat=shat), R, z_method, options.standardize)
-    problem = dataclasses.replace(problem, spectrum=_times(spectrum, problem.n - 1))
-    result = fit_problem(problem, options)
-    if not check_ld:
-        return result, None
-    scores = problem.xty / jnp.sqrt(jnp.where(problem.varies, problem.d, 1) * problem.y_variance)
-    given = problem.gram, scores, result.alpha[:, : len(z)], result.V > 0
-    return result, gather_windows(*jax.lax.stop_gradient(given))
-
-
-@kernel()
-def correlation_spectrum(matrix: jax.Array, present: jax.Array) -> Spectral:
-    """Decompose the correlations of the variables present, for many fits to share."""
-    varies = present & (jnp.diag(matrix) != 0)
-    inverse_norm = varies / root(jnp.diag(matrix), varies)
-    return Gram(matrix, inverse_norm, inverse_norm).spectrum()
-
-
-def _times(spectrum: Spectral | None, factor: jax.Array) -> Spectral | None:
-    """Turn the spectrum of the correlations into that of the standardised X'X."""
-    return None if spectrum is None else Spectral(spectrum.values * factor, spectrum.vectors)
+    return guard_derivatives(fit, *inputs)

@@ -1,13 +1,10 @@
-"""How IBSS sees G = X'X: as a stored matrix, through X, or through its eigenvectors."""
-
-from typing import Any
+"""The operators for G = X'X: a stored matrix, X itself, or its eigenvectors."""
 
 import jax
 import jax.numpy as jnp
 
-from jaxstats.core import linalg
-from jaxstats.core.implicit import Push, with_rule
-from jaxstats.core.numerics import divide, record, root
+from jaxstats.core.decompositions import eigen
+from jaxstats.core.numerics import record, root
 from jaxstats.core.products import combine_rows, map_rows
 
 
@@ -42,8 +39,8 @@ class Gram:
 
     def spectrum(self) -> Spectral:
         """Decompose G, with negative eigenvalues set to 0."""
-        values, vectors = _eigh(self.scale[:, None] * self.matrix * self.scale)
-        return Spectral(jnp.maximum(values, 0), vectors)
+        values, vectors = eigen(self.scale[:, None] * self.matrix * self.scale)
+        return Spectral(values, vectors.T)
 
 
 @record
@@ -53,6 +50,7 @@ class Design:
     variables: jax.Array  # (p, n), floats or small integers
     basis: jax.Array  # (k, n) orthonormal rows: the intercept and covariates
     scale: jax.Array  # (p,)
+    counted: jax.Array  # (n,) 1 for a sample, and 0 for padding, where all else is 0 too
 
     def times(self, b: jax.Array, sparse: bool = False) -> jax.Array:
         """Return G·b."""
@@ -79,34 +77,16 @@ class Design:
         """Decompose G through the smaller of X'X and XX'."""
         rows = self.matrix()
         p, n = rows.shape
-        values, vectors = _eigh(rows @ rows.T if p <= n else rows.T @ rows)
-        values = jnp.where(values > n * jnp.finfo(values.dtype).eps * values[-1], values, 0)
+        values, vectors = eigen(rows @ rows.T if p <= n else rows.T @ rows)
+        values = jnp.where(values > n * jnp.finfo(values.dtype).eps * values[0], values, 0)
         return Spectral(
             values,
-            vectors if p <= n else rows @ (vectors * (values > 0) / root(values, values > 0)),
+            vectors.T if p <= n else rows @ (vectors.T * (values > 0) / root(values, values > 0)),
         )
 
     def _unit(self, indices: jax.Array) -> jax.Array:
         values = self.residual(self.variables[indices] * self.scale[indices, None])
-        values -= values[:, :1]
-        values -= values.mean(1, keepdims=True)
+        values = self.counted * (values - values[:, :1])
+        values -= self.counted * values.sum(1, keepdims=True) / self.counted.sum()
         squares = (values**2).sum(1, keepdims=True)
         return values * jnp.where(squares > 0, jax.lax.rsqrt(squares), 0)
-
-
-Operator = Gram | Design
-
-
-def _eigh(matrix: jax.Array) -> Any:
-    """Decompose a Gram matrix. Its null space has a derivative, other repeated values NaN."""
-
-    def rule(found: Any, _: Any, push: Push) -> Any:
-        values, vectors = found
-        change = push(lambda matrix: (matrix + matrix.T) / 2)
-        rotated, gap = vectors.T @ change @ vectors, values - values[:, None]
-        rounding = 1000 * jnp.finfo(values.dtype).eps * values[-1]
-        free = jnp.eye(len(values), dtype=bool) | (values < rounding) & (values[:, None] < rounding)
-        gap = jnp.where(free, 0, jnp.where(jnp.abs(gap) < rounding, jnp.nan, gap))
-        return jnp.diag(rotated), vectors @ (rotated * divide(1, gap))
-
-    return with_rule(rule, linalg.eigh(jax.lax.stop_gradient(matrix)), matrix)

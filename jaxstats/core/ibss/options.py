@@ -3,18 +3,15 @@
 import dataclasses
 import difflib
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypedDict, get_args
 
+import numpy.typing as npt
 from jax.typing import ArrayLike
 
+from jaxstats.core.ibss.result import SusieFields
 from jaxstats.core.numerics import record, static
 
-_CHOICES = {
-    "estimate_prior_method": ("optim", "simple", "EM"),
-    "estimate_residual_method": ("MoM", "MLE", "NIG"),
-    "unmappable_effects": ("none", "inf"),
-    "convergence_method": ("elbo", "pip"),
-}
+Numbers = ArrayLike | npt.ArrayLike
 # What a model fixes, and what it only changes the default of.
 _NIG_NEEDS = {"estimate_prior_method": "EM", "unmappable_effects": "none"}
 _NIG_DEFAULTS = {"tol": 1e-6}
@@ -31,9 +28,83 @@ class WarmStart(NamedTuple):
     x_scale: Any
 
 
+class FitKeywords(TypedDict, total=False):
+    """The names and types of the options, for editors and type checkers, less those below."""
+
+    L: int
+    standardize: bool
+    estimate_prior_variance: bool
+    estimate_prior_method: Literal["optim", "simple", "EM"]
+    estimate_residual_variance: bool
+    estimate_residual_method: Literal["MoM", "MLE", "NIG"]
+    unmappable_effects: Literal["none", "inf"]
+    convergence_method: Literal["elbo", "pip"]
+    refine: bool
+    scaled_prior_variance: ArrayLike
+    prior_variance_grid: Numbers | None
+    mixture_weights: Numbers | None
+    residual_variance: ArrayLike | None
+    residual_variance_lowerbound: ArrayLike | None
+    residual_variance_upperbound: ArrayLike | None
+    alpha0: ArrayLike | None
+    beta0: ArrayLike | None
+    model_init: SusieFields[Any, Any, Any, Any] | None
+    check_null_threshold: ArrayLike
+    prior_tol: ArrayLike
+    coverage: ArrayLike
+    min_abs_corr: ArrayLike
+    max_iter: ArrayLike
+    tol: ArrayLike
+
+
+class SusieKeywords(FitKeywords, total=False):
+    """All of `SusieOptions`, with the two that `learn_prior` sets itself."""
+
+    prior_weights: Numbers | None
+    null_weight: ArrayLike | None
+
+
 @record
 class SusieOptions:
-    """Static fields recompile when they change; the others can be traced."""
+    """SuSiE's options. In the core the static ones recompile, and the others can be traced.
+
+    Attributes:
+        L: The most effects. Default: 10. Static.
+        standardize: Scale the columns to unit variance. Default: True. Static.
+        estimate_prior_variance: Learn each effect's prior variance. Default: True. Static.
+        estimate_prior_method: How: "optim" (the default) maximises the Bayes factor, "EM" takes
+            one step in each sweep, and "simple" only drops the effects that do worse than none.
+            Static.
+        estimate_residual_variance: Default: True, but False for `susie_rss`. Static.
+        estimate_residual_method: "MoM" (the default) and "MLE" are the same. "NIG" integrates the
+            residual variance out, for small samples. Static.
+        unmappable_effects: "inf" also gives every variable a small normal effect, at the cost of
+            an eigendecomposition. Default: "none". Static.
+        convergence_method: "elbo" (the default) watches the objective, and "pip" the
+            probabilities, as a model without a rising objective always does. Static.
+        refine: Refit without each set in turn, to escape a local optimum. Default: False. Static.
+        scaled_prior_variance: The effects' prior variance over var(y), or where its estimate
+            starts. Default: 0.2.
+        prior_variance_grid: The variances of a fixed mixture of normals, which replaces that
+            prior. They are in the units of `V`, and not scaled by var(y).
+        mixture_weights: The mixture's weights, in any scale. Default: equal.
+        residual_variance: Its value, or where its estimate starts. Default: var(y).
+        residual_variance_lowerbound: The least estimate. Default: var(y) × 1e-4 for individual
+            data, and else × 1e-8.
+        residual_variance_upperbound: The greatest estimate. Default: none.
+        alpha0: For "NIG", twice the shape of the inverse-gamma prior. Default: 1/√n.
+        beta0: Twice its scale. Default: 1/√n, while var(y) is between 0.1 and 10.
+        prior_weights: The chance that an effect lies on each variable, shape (p,), in any scale.
+            Default: equal.
+        null_weight: The chance that it lies on none. Default: no such chance.
+        model_init: An earlier fit to start from.
+        check_null_threshold: The log Bayes factor that an effect must beat. Default: 0.
+        prior_tol: The scaled prior variance below which an effect is null. Default: 1e-9.
+        coverage: The probability of a credible set. Default: 0.95.
+        min_abs_corr: The least absolute correlation allowed within a set. Default: 0.5.
+        max_iter: The most sweeps. Default: 100, or 50 for `susie_rss`.
+        tol: The change in a sweep at which the fit has converged. Default: 1e-4; 1e-6 for "NIG".
+    """
 
     L: int = static(10)
     standardize: bool = static(True)
@@ -45,12 +116,14 @@ class SusieOptions:
     convergence_method: str = static("elbo")
     refine: bool = static(False)
     scaled_prior_variance: ArrayLike = 0.2
+    prior_variance_grid: Numbers | None = None
+    mixture_weights: Numbers | None = None
     residual_variance: ArrayLike | None = None
     residual_variance_lowerbound: ArrayLike | None = None
     residual_variance_upperbound: ArrayLike | None = None
     alpha0: ArrayLike | None = None
     beta0: ArrayLike | None = None
-    prior_weights: ArrayLike | None = None
+    prior_weights: Numbers | None = None
     null_weight: ArrayLike | None = None
     model_init: WarmStart | None = None
     check_null_threshold: ArrayLike = 0.0
@@ -60,10 +133,13 @@ class SusieOptions:
     max_iter: ArrayLike = 100
     tol: ArrayLike = 1e-4
 
-    @property
-    def prior_method(self) -> str:
-        """How the prior variance is updated: an `estimate_prior_method`, or "fixed"."""
-        return self.estimate_prior_method if self.estimate_prior_variance else "fixed"
+    def effects(self, p: int) -> int:
+        """Return the number of effects in a fit.
+
+        Args:
+            p: The number of variables.
+        """
+        return max(min(self.L, p), 0 if self.model_init is None else len(self.model_init.V))
 
     @property
     def nig(self) -> bool:
@@ -75,13 +151,13 @@ class SusieOptions:
         """Whether every variable also has a small Gaussian effect."""
         return self.unmappable_effects == "inf"
 
-    @property
-    def watches_alpha(self) -> bool:
-        """Whether convergence is judged on alpha, as it must be where the ELBO may fall."""
-        return self.convergence_method == "pip" or self.infinitesimal or (self.nig and self.L > 1)
-
 
 _NAMES = [field.name for field in dataclasses.fields(SusieOptions)]
+_CHOICES = {
+    name: get_args(kind)
+    for name, kind in SusieKeywords.__annotations__.items()
+    if isinstance(next(iter(get_args(kind)), None), str)
+}
 
 
 def parse_options(keywords: Mapping[str, Any]) -> SusieOptions:
@@ -96,6 +172,12 @@ def parse_options(keywords: Mapping[str, Any]) -> SusieOptions:
             raise TypeError(f"{name} is not a SuSiE option. {remedy}")
         if name in _CHOICES and value not in _CHOICES[name]:
             raise ValueError(f"{name} must be one of {_CHOICES[name]}, got {value!r}.")
+    if chosen.get("prior_variance_grid") is not None:
+        if chosen.get("estimate_residual_method") == "NIG":
+            raise ValueError("prior_variance_grid does not go with the NIG prior. Leave one out.")
+        chosen = _require("prior_variance_grid", {"estimate_prior_variance": False}, chosen)
+    elif chosen.get("mixture_weights") is not None:
+        raise ValueError("mixture_weights needs prior_variance_grid. Pass both, or neither.")
     if chosen.get("estimate_residual_method") == "NIG":
         chosen = _NIG_DEFAULTS | _require("The NIG prior", _NIG_NEEDS, chosen)
     if chosen.get("unmappable_effects") == "inf":

@@ -1,26 +1,28 @@
-"""Individual data as a problem. What depends on X alone is prepared once for all outcomes."""
+"""Individual data as statistics. What depends on X alone is prepared once for all outcomes."""
 
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.typing import ArrayLike
 
 from jaxstats.core import linalg
 from jaxstats.core.compiling import kernel
+from jaxstats.core.decompositions import singular
 from jaxstats.core.ibss.operators import Design, Gram, Spectral
-from jaxstats.core.ibss.problem import Problem
-from jaxstats.core.numerics import center, divide, record, root, static
+from jaxstats.core.ibss.statistics import Statistics
+from jaxstats.core.implicit import differentiate_as
+from jaxstats.core.numerics import center, divide, record, root, root_or_zero, static
 from jaxstats.core.products import map_rows
 
 
 @record
 class Samples:
-    """What a `Problem` needs of X, apart from the variables themselves."""
+    """What the `Statistics` need of X, apart from the variables themselves."""
 
     basis: jax.Array  # (k, n) orthonormal rows for the intercept and covariates
     to_nuisance: jax.Array  # (k, k) turns coordinates in that basis into their coefficients
     x_nuisance: jax.Array  # (k, p)
+    counted: jax.Array  # (n,) 0 for the rows that are padding
     x_scale: jax.Array
     d: jax.Array
     varies: jax.Array
@@ -39,7 +41,8 @@ def gram_pays(n: int, p: int, outcomes: int = 1) -> bool:
 def prepare_samples(
     variables: jax.Array,
     offset: jax.Array,
-    covariates: jax.Array | None,
+    counted: Any,
+    covariates: Any,
     intercept: bool,
     standardize: bool,
     form_gram: bool,
@@ -48,13 +51,14 @@ def prepare_samples(
     """Measure the columns of X = variables' + offset.
 
     Centring is implicit, so each variable should lie near 0 compared with its spread.
+    Rows that are not `counted` come last, and are 0 in the variables and covariates.
     """
-    rows, dtype = variables.shape[1], offset.dtype
-    basis, to_nuisance = _nuisance(covariates, intercept, rows, dtype)
+    rows, dtype = counted.sum(), offset.dtype
+    basis, to_nuisance = _nuisance(covariates, intercept, counted)
     raw, sums, coordinates = map_rows(
         lambda block: (
             jnp.einsum("pn,pn->p", block, block),
-            block @ jnp.ones(rows, dtype),
+            block @ counted,
             block @ basis.T,
         ),
         variables,
@@ -68,12 +72,13 @@ def prepare_samples(
     n = rows - (basis[1:] != 0).any(1).sum().astype(dtype)
     varies = squares > rounding
     x_scale = root(spread / (n - 1), (spread > rounding) & standardize)
-    design = Design(variables, basis, varies / x_scale)
+    design = Design(variables, basis, varies / x_scale, counted)
     working = design.matrix() if form_gram and intercept else None
     return Samples(
         basis=basis,
         to_nuisance=to_nuisance,
         x_nuisance=(to_nuisance @ coordinates.T).at[0].add(offset),
+        counted=counted,
         x_scale=x_scale,
         d=n - 1 if intercept and standardize else varies * squares / x_scale**2,
         varies=varies,
@@ -85,47 +90,57 @@ def prepare_samples(
 
 
 def from_samples(
-    variables: jax.Array, samples: Samples, y: jax.Array, present: ArrayLike
-) -> Problem:
-    """Build the problem for one outcome."""
-    design = Design(variables, samples.basis, samples.varies / samples.x_scale)
+    variables: jax.Array, samples: Samples, y: jax.Array, present: jax.Array
+) -> Statistics:
+    """Return the statistics of one outcome."""
+    design = Design(variables, samples.basis, samples.varies / samples.x_scale, samples.counted)
     offset = y[0] * samples.intercept
-    residual = design.residual(y - offset)
+    shifted = samples.counted * (y - offset)
+    residual = design.residual(shifted)
     gram: Any = design
     if samples.gram is not None:
         inverse_norm = samples.varies / root(jnp.diag(samples.gram), samples.varies)
         gram = Gram(samples.gram, jnp.ones_like(inverse_norm), inverse_norm)
-    return Problem(
+    return Statistics(
         gram=gram,
         xty=design.cross(residual),
         d=samples.d,
         varies=samples.varies,
-        present=jnp.asarray(present),
+        present=present,
         yty=residual @ residual,
         n=samples.n,
-        y_variance=(center(residual)[0] ** 2).sum() / (samples.n - 1),
+        y_variance=(center(residual, samples.counted)[0] ** 2).sum() / (samples.n - 1),
         x_scale=samples.x_scale,
         x_nuisance=samples.x_nuisance,
-        y_nuisance=(samples.to_nuisance @ (samples.basis @ (y - offset))).at[0].add(offset),
+        y_nuisance=(samples.to_nuisance @ (samples.basis @ shifted)).at[0].add(offset),
         spectrum=samples.spectrum,
         least_noise=1e-4,
     )
 
 
 def _nuisance(
-    covariates: jax.Array | None, intercept: bool, rows: int, dtype: Any
+    covariates: jax.Array | None, intercept: bool, counted: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """Return a basis, with zero rows for what is redundant, and its map to coefficients."""
-    level = jnp.full((1, 1), intercept / rows**0.5, dtype)
+    dtype = counted.dtype
+    level = jnp.full((1, 1), intercept / counted.sum() ** 0.5, dtype)
     if covariates is None:
-        return jnp.tile(level, rows), level
-    centered, mean = center(covariates) if intercept else (covariates, 0 * covariates[0])
+        return level * counted, level
+    centered, mean = center(covariates, counted) if intercept else (covariates, 0 * covariates[0])
     squares = (centered**2).sum(0)
     norm = root(squares, squares > 0)
-    left, values, right = linalg.svd(centered / norm)
+    scaled = centered / norm
+    left, values, right = differentiate_as(_svd, linalg.svd(jax.lax.stop_gradient(scaled)), scaled)
     kept = values > jnp.finfo(dtype).eps ** 0.5
     slopes = right.T * divide(1, values * kept) / norm[:, None]
     to_nuisance = jnp.block(
         [[level, -(mean @ slopes)[None]], [jnp.zeros((len(mean), 1), dtype), slopes]]
     )
-    return jnp.vstack([jnp.tile(level, rows), (left * kept).T]), to_nuisance
+    return jnp.vstack([level * counted, (left * kept).T * counted]), to_nuisance
+
+
+def _svd(matrix: jax.Array, _: None) -> Any:
+    """Less exact than LAPACK's where columns nearly repeat, but differentiable."""
+    squares, right = singular(matrix)
+    values = root_or_zero(squares)
+    return matrix @ right.T * divide(1, values), values, right

@@ -52,8 +52,8 @@ def cv_lasso(
     """Fit the lasso, (1/2n)‖y − a − Xb‖² + λ‖b‖₁, and choose λ by cross-validation.
 
     Args:
-        X: Shape (n, p).
-        y: Shape (n,).
+        X: The variables, shape (n, p).
+        y: The outcome, shape (n,).
         nfolds: The number of folds. Static.
         foldid: Each row's fold, as any labels. If traced, it must have `nfolds` of them.
         key: Deals the rows into folds when there is no `foldid`. Default: `jax.random.key(0)`.
@@ -64,12 +64,13 @@ def cv_lasso(
     """
     wanted = Penalties(lambda_min_ratio, lambda_path, nlambda, standardize)
     if foldid is None or isinstance(foldid, jax.core.Tracer):
-        return _at_once(wanted, X, y, None, foldid, key, nfolds=nfolds)
-    return _at_once(wanted, X, y, layout_of(np.asarray(foldid)))
+        return at_once(wanted, X, y, None, foldid, key, nfolds=nfolds)
+    return at_once(wanted, X, y, layout_of(np.asarray(foldid)))
 
 
 @kernel("nfolds")
-def _at_once(wanted: Penalties, *data: Any, nfolds: int = 10) -> LassoResult:
+def at_once(wanted: Penalties, *data: Any, nfolds: int = 10) -> LassoResult:
+    """Deal the rows into folds and cross-validate, in one program."""
     return cross_validate(deal(*data, nfolds=nfolds), wanted)
 
 
@@ -110,12 +111,13 @@ def cross_validate(folds: Folds, wanted: Penalties) -> LassoResult:
 def choose(folds: Folds, full: Fit, scores: Score) -> LassoResult:
     """Pick the penalties. `scores` has a row for each fold, and a last one for the `full` fit."""
     errors, sizes = scores.squares[:-1], (folds.rows[..., 0] ** 2).sum(1)
-    cvm = errors.sum(0) / folds.n
+    n = sizes.sum()
+    cvm = errors.sum(0) / n
     if scores.fourths is not None:
-        variance = (scores.fourths[:-1].sum(0) / folds.n - cvm**2) / (folds.n - 1)
+        variance = (scores.fourths[:-1].sum(0) / n - cvm**2) / (n - 1)
     else:
         spread = sizes @ (divide(errors, sizes[:, None]) - cvm) ** 2
-        variance = spread / (folds.n * (len(sizes) - 1))
+        variance = spread / (n * (len(sizes) - 1))
     cvsd = jnp.sqrt(jnp.maximum(variance, 0))
 
     on_path = jnp.arange(len(cvm)) < full.length

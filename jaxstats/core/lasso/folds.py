@@ -25,7 +25,7 @@ class Folds:
 
     rows: jax.Array  # (folds, rows, p + 2)
     offset: jax.Array  # (p + 1,) taken off x and y
-    n: int = static()
+    n: int = static()  # the samples, or a few more
 
     @property
     def by_row(self) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import chex
 import jax
@@ -13,10 +13,11 @@ from jax.typing import ArrayLike
 
 from jaxstats.core import control, linalg
 from jaxstats.core.compiling import kernel
+from jaxstats.core.docstrings import explained_by
 from jaxstats.core.ibss.association import explained_share
 from jaxstats.core.numerics import divide, floats, result_record
 
-S_METHODS = ("null-mle", "null-partialmle", "null-pseudomle")
+SMethod = Literal["null-mle", "null-partialmle", "null-pseudomle"]
 _SPACING = 1.05  # between the deviations of the mixture's components
 _COMPONENTS = 200  # enough for standardised differences up to about 6,000
 _NEWTON_STEPS = 50
@@ -50,28 +51,30 @@ class _Null(NamedTuple):
 
 @kernel("method")
 def estimate_s_rss(
-    z: ArrayLike, R: ArrayLike, n: ArrayLike | None = None, *, method: str = "null-mle"
+    z: ArrayLike, R: ArrayLike, n: ArrayLike | None = None, *, method: SMethod = "null-mle"
 ) -> jax.Array:
     """Estimate the share s of noise in z that R does not explain. 0 is perfect agreement.
 
     Args:
         z: Shape (p,). A variable whose z is NaN is left out.
-        R: Shape (p, p).
+        R: The correlations between the variables, shape (p, p).
         n: The number of samples.
         method: "null-mle", "null-partialmle" or "null-pseudomle". Static.
     """
-    if method not in S_METHODS:
-        raise ValueError(f"method must be one of {S_METHODS}, got {method!r}.")
+    if method not in get_args(SMethod):
+        raise ValueError(f"method must be one of {get_args(SMethod)}, got {method!r}.")
     return _estimate_s(_decompose(z, R, n), method)
 
 
+@explained_by(estimate_s_rss)
 @kernel()
 def kriging_rss(
     z: ArrayLike, R: ArrayLike, n: ArrayLike | None = None, *, s: ArrayLike | None = None
 ) -> Kriging:
     """Predict each z from the others, to find those that disagree with R.
 
-    Takes the arguments of `estimate_s_rss`, and `s`, by default its "null-mle" estimate.
+    Args:
+        s: The share of noise that R does not explain. Default: its "null-mle" estimate.
     """
     null = _decompose(z, R, n)
     s = _estimate_s(null, "null-mle") if s is None else jnp.asarray(s, null.z.dtype)

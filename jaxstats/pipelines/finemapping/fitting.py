@@ -9,11 +9,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from jaxstats.api.ld_check import OVERRIDE
-from jaxstats.api.susie_fit import SusieFit
-from jaxstats.api.susie_samples import susie
-from jaxstats.api.susie_summaries import susie_rss
-from jaxstats.api.susie_traits import one_of_many_loci
+from jaxstats.api.susie import driver
+from jaxstats.api.susie.fit import SusieFit
+from jaxstats.api.susie.prior import as_locus
 from jaxstats.core import Status
 from jaxstats.pipelines.finemapping.loci import Prepared, Refusal
 from jaxstats.pipelines.finemapping.priors import weights_for
@@ -73,18 +71,19 @@ def fit_locus(
 
 
 def _fit(locus: Prepared, options: dict[str, Any], about: dict[str, Any]) -> SusieFit:
-    model: Any = susie if "X" in locus.arguments else susie_rss
-    with one_of_many_loci():
-        fit: SusieFit = model(**locus.arguments, **options)
-        if fit.status == Status.OK and (count := _beyond_panel_error(fit, locus.panel_error)):
-            before, fit = len(fit.sets), model(**locus.arguments, **options | {"L": count})
-            about["notes"].append(
-                f"Fitted {count} effect(s) only: weaker ones, with {before - len(fit.sets)} "
-                "set(s), are within the error of so small an LD panel."
-            )
+    def fit_with(options: dict[str, Any]) -> SusieFit:
+        return driver.fit_locus(*as_locus(locus.arguments, options), one_of_many=True).fits[0]
+
+    fit = fit_with(options)
+    if fit.status == Status.OK and (count := _beyond_panel_error(fit, locus.panel_error)):
+        before, fit = len(fit.sets), fit_with(options | {"L": count})
+        about["notes"].append(
+            f"Fitted {count} effect(s) only: weaker ones, with {before - len(fit.sets)} "
+            "set(s), are within the error of so small an LD panel."
+        )
     if fit.status != Status.OK:
         about["suspects"] = locus.variants.variant_id.take(list(fit.suspects)).tolist()
-        reason = fit.reason.removesuffix(f". {OVERRIDE}")
+        reason = fit.reason
         if fit.status == Status.NOT_CONVERGED:
             reason = "The fit did not converge. Check that the LD suits the statistics"
         raise Refusal(_STATUSES.get(fit.status, "failed"), f"{reason}.")

@@ -10,8 +10,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jaxstats.api.prior import learn_prior
-from jaxstats.api.susie_traits import FailedTraitWarning
+from jaxstats.api.failures import FailedTraitWarning
+from jaxstats.api.susie.prior import learn_prior
 from jaxstats.io.columns import ColumnFile, numbers, text
 from jaxstats.io.variants import NO_ID
 from jaxstats.pipelines.finemapping.loci import Plan, Prepared, Refusal

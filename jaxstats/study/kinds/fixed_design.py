@@ -95,7 +95,7 @@ def _sparse_product(X: Array, effects: jax.Array, count: int) -> jax.Array:
 def _prepare(path: Path | None, _version: Any, n: int, p: int, panel: int, seed: int) -> _Design:
     rng = np.random.default_rng(seed)
     if path is None:
-        _require_room(n + panel, p)
+        _require_size(n + panel, p)
         rows = genotypes(rng, n + panel, p).astype(np.float64)
     else:
         with inside("design_file: "):
@@ -119,16 +119,16 @@ def _read_design(path: Path) -> Array:
     if path.name.lower().endswith((".bed", ".pgen", ".vcf", ".vcf.gz", ".bcf")):
         file = open_genotypes(path)
         variants = file.variants(None)
-        _require_room(file.sample_count, len(variants))
+        _require_size(file.sample_count, len(variants))
         return file.read(variants).counts.T.astype(np.float64)
     rows = read_matrix(path)
-    _require_room(*rows.shape)
+    _require_size(*rows.shape)
     if np.isinf(rows).any():
         raise ValueError(f"{path} has infinite values. Replace them.")
     return np.ma.masked_invalid(rows).anom(0).filled(0) if np.isnan(rows).any() else rows
 
 
-def _require_room(n: int, p: int) -> None:
+def _require_size(n: int, p: int) -> None:
     if p > MOST_VARIABLES:
         raise ValueError(f"{p:,} variables, where {MOST_VARIABLES:,} are the most. Use a region.")
     require_memory(f"A design of {n:,} × {p:,}", 8 * p * (4 * n + 5 * p), "Use a smaller one.")

@@ -7,7 +7,7 @@ import numpy as np
 import pydantic
 
 from jaxstats import core
-from jaxstats.api.susie_options import check_options
+from jaxstats.api.susie.options import check_options
 from jaxstats.core.ibss.options import parse_options
 from jaxstats.runner.products import correlations
 from jaxstats.study.kinds.linear import LinearData

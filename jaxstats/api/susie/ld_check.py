@@ -7,8 +7,6 @@ from jaxstats.api.labels import Labels, describe
 from jaxstats.core.ld.consistency import Verdict
 from jaxstats.core.ld.windows import Windows
 
-OVERRIDE = "To fit regardless, pass check_ld=False"
-
 
 def explain(verdict: Verdict, windows: Windows, names: Labels) -> tuple[str, list[int]]:
     """Return why a locus is refused, and the suspect variables."""
@@ -35,4 +33,4 @@ def explain(verdict: Verdict, windows: Windows, names: Labels) -> tuple[str, lis
             "order and count the same alleles, and that R comes from a large sample of the "
             "same population"
         )
-    return f"{reason}. {OVERRIDE}", suspects
+    return reason, suspects

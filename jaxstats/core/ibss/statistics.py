@@ -1,5 +1,6 @@
-"""The working form of a regression: centred, scaled, and the same for every kind of input."""
+"""The statistics of a regression: centred, scaled, and the same for every kind of input."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -10,10 +11,10 @@ from jaxstats.core.numerics import record, root, static
 
 
 @record
-class Problem:
-    """Sufficient statistics of the working X and y."""
+class Statistics:
+    """Of the working X and y."""
 
-    gram: Any  # an operator for X'X
+    gram: Any  # X'X: an `Operator`, and the `Variables`
     xty: jax.Array  # (p,)
     d: jax.Array  # diag(X'X): shape () when all varying columns share it, else (p,)
     varies: jax.Array  # (p,) False for columns of zeros, which carry no evidence
@@ -22,11 +23,18 @@ class Problem:
     n: jax.Array  # less the number of covariates
     y_variance: jax.Array
     x_scale: jax.Array  # (p,) what each column was divided by
-    x_nuisance: jax.Array  # (1 + covariates, p) each column's intercept and slopes; NaN if unknown
-    y_nuisance: jax.Array  # (1 + covariates,) those of y
+    x_nuisance: jax.Array | None = None  # (1 + covariates, p) each column's intercept and slopes
+    y_nuisance: jax.Array | None = None  # (1 + covariates,) those of y
     spectrum: Spectral | None = None  # of X'X, if it is known already
     least_noise: float = static(1e-8)  # default lower bound of σ², as a share of y_variance
     n_known: bool = static(True)
+
+    def with_spectrum(self, correlations: Spectral | None) -> "Statistics":
+        """Take the spectrum of the standardised X'X from that of the correlations."""
+        if correlations is None:
+            return self
+        spectrum = Spectral(correlations.values * (self.n - 1), correlations.vectors)
+        return dataclasses.replace(self, spectrum=spectrum)
 
 
 def from_statistics(
@@ -37,8 +45,8 @@ def from_statistics(
     standardize: bool,
     present: jax.Array,
     squares: jax.Array | None = None,
-) -> Problem:
-    """Build a problem from centred cross-products.
+) -> Statistics:
+    """Work from centred cross-products.
 
     X'X is `matrix`, rescaled to have the diagonal `squares` if that is given.
     """
@@ -47,7 +55,7 @@ def from_statistics(
     varies = present & (diagonal != 0)
     inverse_norm = varies / root(diagonal, varies)
     x_scale = root(squares / (n - 1), varies & standardize)
-    return Problem(
+    return Statistics(
         gram=Gram(matrix, inverse_norm * root(squares, varies) / x_scale, inverse_norm),
         xty=jnp.where(varies, xty, 0) / x_scale,
         d=n - 1 if standardize else jnp.where(varies, squares, 0),
@@ -57,6 +65,4 @@ def from_statistics(
         n=n,
         y_variance=yty / (n - 1),
         x_scale=x_scale,
-        x_nuisance=jnp.zeros_like(xty)[None],
-        y_nuisance=jnp.full(1, jnp.nan, xty.dtype),
     )

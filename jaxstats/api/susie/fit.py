@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
-from jaxstats.api.arrays import Array, finite_array, require_count
+from jaxstats.api.arrays import Array, Data, finite_array, require_count
 from jaxstats.api.labels import Labels, align, describe, labels_of, listing
 from jaxstats.core import Status
+from jaxstats.core.docstrings import explained_by
+from jaxstats.core.ibss.result import SusieFields
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,35 +29,32 @@ class CredibleSet:
     mean_purity: float
 
 
+@explained_by(SusieFields)
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class SusieFit:
-    """The fields of `jaxstats.core.SusieResult` in NumPy, with the sets as a list."""
+class SusieFit(SusieFields[Array, float, int, bool]):
+    """A SuSiE fit, in NumPy.
 
-    pip: Array
-    alpha: Array
-    mu: Array
-    mu2: Array
-    lbf_variable: Array
-    lbf: Array
-    V: Array
-    sigma2: float
-    tau2: float | None
-    theta: Array | None
-    coef: Array
+    Args:
+        intercept: NaN for summary input without means.
+        status: How the fit ended.
+        sets: The credible sets, purest first.
+        set_correlation: Between their most probable variables, shape (sets, sets).
+        excluded: The indices of the variables left out for a NaN z or NaN LD.
+        names: The variables' labels, if the input had any.
+        covariate_names: Those of the covariates.
+        reason: Why the status is not OK.
+        suspects: The variables at which z contradicts R.
+    """
+
     intercept: float
-    covariate_coef: Array
-    x_scale: Array
-    elbo: float
-    niter: int
-    converged: bool
     status: Status
-    sets: list[CredibleSet]  # purest first
-    set_correlation: Array  # (sets, sets) between their most probable variables
-    excluded: Array  # indices of the variables left out for a NaN z or NaN LD
+    sets: list[CredibleSet]
+    set_correlation: Array
+    excluded: Array
     names: Labels = None
     covariate_names: Labels = None
-    reason: str = ""  # why the status is not OK
-    suspects: Sequence[int] = ()  # the variables at which z contradicts R
+    reason: str = ""
+    suspects: Sequence[int] = ()
 
     @property
     def posterior_sd(self) -> Array:
@@ -73,8 +72,13 @@ class SusieFit:
         wrong = np.where(sd > 0, ndtr(-np.abs(self.mu) / np.where(sd > 0, sd, 1)), self.mu == 0)
         return np.asarray((self.alpha * wrong).sum(1))
 
-    def predict(self, X: Any, covariates: Any = None) -> Any:
-        """Return the posterior mean of y for new rows."""
+    def predict(self, X: Data, covariates: Data | None = None) -> Any:
+        """Return the posterior mean of y for new rows: an array, or a Series if they have labels.
+
+        Args:
+            X: Shape (rows, p).
+            covariates: Those of the new rows, if the fit had any.
+        """
         if np.isnan(self.intercept):
             raise ValueError(
                 "This fit has no intercept, as its input had no means. "
@@ -96,7 +100,12 @@ class SusieFit:
         return pd.Series(predicted, samples)
 
     def sample(self, draws: int, seed: int | np.random.Generator = 0) -> Array:
-        """Draw the sparse coefficients from the posterior. Returns shape (draws, p)."""
+        """Draw the sparse coefficients from the posterior. Returns shape (draws, p).
+
+        Args:
+            draws: How many.
+            seed: A seed or a generator.
+        """
         rng, rows = np.random.default_rng(seed), np.arange(require_count("draws", draws, 1))
         coef = np.zeros((len(rows), self.alpha.shape[1]))
         for effect in np.flatnonzero(self.V > 0):
@@ -117,8 +126,13 @@ class SusieFit:
         frame.iloc[self.excluded] = np.nan
         return frame.assign(credible_set=pd.array(membership, "Int64"))
 
-    def plot(self, positions: Any = None, ax: "Axes | None" = None) -> "Axes":
-        """Plot the PIPs, with each credible set in its own colour."""
+    def plot(self, positions: Data | None = None, ax: "Axes | None" = None) -> "Axes":
+        """Plot the PIPs, with each credible set in its own colour.
+
+        Args:
+            positions: Where each variable lies. Default: its index.
+            ax: The axes to draw on. Default: those of a new figure.
+        """
         from jaxstats.plots.pip import plot_pip
 
         if positions is not None:

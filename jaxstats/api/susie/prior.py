@@ -3,21 +3,26 @@
 import dataclasses
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack, cast
 
 import jax
 import numpy as np
 
-from jaxstats.api.arrays import Array, finite_array, require_length
-from jaxstats.api.failures import check_status
+from jaxstats import core
+from jaxstats.api.arrays import Array, Data, finite_array, require_length
+from jaxstats.api.failures import FailedTraitWarning, check_status
 from jaxstats.api.labels import Labels, align, labels_of, listing
 from jaxstats.api.memory import require_memory
 from jaxstats.api.staging import pad
-from jaxstats.api.susie_fit import SusieFit
-from jaxstats.api.susie_samples import susie
-from jaxstats.api.susie_summaries import susie_rss
-from jaxstats.api.susie_traits import FailedTraitWarning, one_of_many_loci
-from jaxstats.core import Status, enrichment
+from jaxstats.api.susie.driver import fit_locus
+from jaxstats.api.susie.fit import SusieFit
+from jaxstats.api.susie.locus import Locus
+from jaxstats.api.susie.samples import SamplesLocus
+from jaxstats.api.susie.summaries import SummaryLocus
+from jaxstats.core import Status, SusieOptions, enrichment
+from jaxstats.core.docstrings import explained_by
+from jaxstats.core.enrichment import RssKeywords
+from jaxstats.core.ibss.options import SusieKeywords
 from jaxstats.runner.pool import core_count, map_in_order
 
 if TYPE_CHECKING:
@@ -52,14 +57,25 @@ class LearnedPrior:
         return f"Prior learnt from {len(self.weights) - len(self.failed)} loci\n{self.to_frame()}"
 
 
-def learn_prior(loci: Sequence[Any], annotations: Sequence[Any], **options: Any) -> LearnedPrior:
+class PriorKeywords(RssKeywords, total=False):
+    """The options of `learn_prior`."""
+
+    n: float
+    intercept: bool
+
+
+@explained_by(SusieOptions, core.susie_rss, core.susie, keywords=PriorKeywords)
+def learn_prior(
+    loci: Sequence[Any], annotations: Sequence[Data], **options: Unpack[PriorKeywords]
+) -> LearnedPrior:
     """Learn prior weights from annotations, by maximising the summed ELBO of many loci.
+
+    The keywords go to every fit.
 
     Args:
         loci: For each, `(z, R, n)`, or a dict of the arguments of `susie_rss` or `susie`.
             A locus is looked up again in each round, so the sequence may load it on demand.
         annotations: For each locus, shape (p, annotations).
-        **options: SuSiE's, for every fit.
     """
     enrichment.refuse_own_prior(options)
     if len(loci) != len(annotations) or len(loci) < 2:
@@ -98,21 +114,32 @@ def learn_prior(loci: Sequence[Any], annotations: Sequence[Any], **options: Any)
     )
 
 
-def _fit(locus: Any, options: dict[str, Any]) -> SusieFit | ValueError:
-    if not isinstance(locus, Mapping):
-        locus = dict(zip(("z", "R", "n"), locus, strict=False))
+def as_locus(given: Any, options: Mapping[str, Any]) -> tuple[Locus, SusieKeywords]:
+    """Split a user's tuple or dict of arguments into a locus and the options of its fit."""
+    if isinstance(given, SamplesLocus | SummaryLocus):
+        return given, cast(SusieKeywords, options)
+    if not isinstance(given, Mapping):
+        given = dict(zip(("z", "R", "n"), given, strict=False))
+    kind, rest = SamplesLocus if "X" in given else SummaryLocus, {**options, **given}
+    own = {
+        field.name: rest.pop(field.name) for field in dataclasses.fields(kind) if field.name in rest
+    }
+    return kind(**own), cast(SusieKeywords, rest)
+
+
+def _fit(locus: Any, options: Mapping[str, Any]) -> SusieFit | ValueError:
     try:
-        with one_of_many_loci():
-            fit = (susie if "X" in locus else susie_rss)(**options | dict(locus))
+        result = fit_locus(*as_locus(locus, options), one_of_many=True)
     except ValueError as error:
         return error
-    if not isinstance(fit, SusieFit):
+    if result.many:
         return ValueError("A locus must have one trait.")
+    (fit,) = result.fits
     return fit if fit.status <= Status.NOT_CONVERGED else ValueError(f"{fit.reason}.")
 
 
 def _first_fits(
-    loci: Sequence[Any], options: dict[str, Any]
+    loci: Sequence[Any], options: Mapping[str, Any]
 ) -> tuple[dict[int, SusieFit], dict[int, str]]:
     done = list(map_in_order(lambda i: _fit(loci[i], options), range(len(loci)), core_count()))
     failed = {i: str(error) for i, error in enumerate(done) if isinstance(error, ValueError)}
@@ -139,22 +166,27 @@ def _alternate(
     fits: dict[int, SusieFit],
     features: enrichment.Features,
     L: int,
-    options: dict[str, Any],
+    options: Mapping[str, Any],
 ) -> Any:
-    theta, current = np.zeros(len(features.scale)), list(fits.values())
-    for rounds in range(1, enrichment.MOST_ROUNDS + 1):  # noqa: B007
-        factors = np.ones((len(loci), L, features.present.shape[1]))
-        for i, fit in zip(fits, current, strict=True):
+    shape = len(loci), L, features.present.shape[1]
+
+    def factors_at(weights: Any, rounds: Any) -> Array:
+        factors, weights = np.ones(shape), np.asarray(weights)
+
+        def refit(i: int) -> None:
+            p = len(fits[i].pip)
+            fit = _fit(loci[i], {**options, "prior_weights": weights[i, :p]}) if rounds else fits[i]
             if isinstance(fit, SusieFit):
-                block = factors[i, : len(fit.V), : len(fit.pip)]
-                block[:] = enrichment.bayes_factors(fit.lbf_variable, fit.status)
-        theta, gain = jax.device_get(enrichment.improve(features, factors, theta))
-        if not gain > enrichment.LEAST_GAIN:
-            break
-        weights = np.asarray(features.weights(jax.numpy.asarray(theta)))
+                factors[i, : len(fit.V), :p] = enrichment.bayes_factors(
+                    fit.lbf_variable, fit.status
+                )
 
-        def refit(i: int, weights: Array = weights) -> Any:
-            return _fit(loci[i], options | {"prior_weights": weights[i, : len(fits[i].pip)]})
+        list(map_in_order(refit, fits, core_count()))
+        return factors
 
-        current = list(map_in_order(refit, fits, core_count()))
-    return jax.tree.map(np.array, enrichment.conclude(features, factors, theta, gain, rounds))
+    def repeat(unfinished: Any, step: Any, state: Any) -> Any:
+        while unfinished(state):
+            state = jax.device_get(step(state))
+        return state
+
+    return jax.tree.map(np.array, enrichment.alternate(features, factors_at, None, repeat))

@@ -1,6 +1,7 @@
 """The search for the prior variance that maximises one effect's Bayes factor.
 
-Write t = V/σ². Variable j alone would choose t_j = (z_j² − 1)/d_j. The log Bayes
+Write d_j for the precisions and t for V, both relative to the largest precision, which keeps
+float32 in range. Variable j alone would choose t_j = (z_j² − 1)/d_j. The log Bayes
 factor F is stationary where t equals T(t), a posterior-weighted mean of the t_j,
 and rises where T(t) > t. F can have a mode for one strong variable and another for
 many weak ones, so Newton's method on T(t) − t climbs from the current value,
@@ -45,21 +46,19 @@ class _Search(NamedTuple):
 
 
 def best_prior_variance(
-    xtr: jax.Array, d: jax.Array, weights: jax.Array, V: jax.Array, sigma2: jax.Array
+    score: jax.Array, precision: jax.Array, weights: jax.Array, V: jax.Array
 ) -> jax.Array:
     """Return the V that maximises the Bayes factor, or 0 if none beats the null.
 
     Args:
-        xtr: X'r for the residual r, shape (p,).
-        d: diag(X'X), shape (p,), or () when all columns share it.
+        score: The evidence's, shape (p,).
+        precision: Shape (p,), or () when all columns share it.
         weights: Prior weights, 0 for columns without evidence. Any scale.
         V: The current prior variance. The result never scores below it.
-        sigma2: The residual variance.
     """
-    # From here on t is in units of the largest 1/d, which keeps float32 in range.
-    unit = d.max()
-    z2 = jnp.where(weights > 0, divide(xtr**2, d) / sigma2, 0)
-    d = d / unit
+    unit = precision.max()
+    z2 = jnp.where(weights > 0, score * divide(score, precision), 0)
+    d = precision / unit
     own = divide(z2 - 1, d)
     ceiling = jnp.maximum(own.max(), 0)
     weights = weights / weights.sum()
@@ -102,7 +101,7 @@ def best_prior_variance(
         )
         return _Search(climb, best, jnp.where(improved, point.lbf, best_lbf), evaluations + 1)
 
-    current = V / sigma2 * unit
+    current = V * unit
     first = select(
         (current > 0) & (current < ceiling),
         _Climb(jnp.int32(_CURRENT), current, zero, ceiling, jnp.array(False)),
@@ -113,7 +112,7 @@ def best_prior_variance(
         step,
         _Search(first, zero, zero, jnp.int32(0)),
     )
-    return divide(end.best * sigma2, unit)
+    return divide(end.best, unit)
 
 
 def _equal_norms(

@@ -10,18 +10,17 @@ import numpy as np
 from jaxstats.api.arrays import finite_array, require_count, require_length, require_number
 from jaxstats.api.labels import Labels, align
 from jaxstats.api.staging import pad, padded_size
-from jaxstats.api.susie_fit import SusieFit
+from jaxstats.api.susie.fit import SusieFit
 from jaxstats.core.ibss.options import SusieOptions, WarmStart
 
 _Rule = tuple[Callable[[float], bool], str]
-_POSITIVE: _Rule = (lambda x: 0 < x < math.inf, "a positive number")
+POSITIVE: _Rule = (lambda x: 0 < x < math.inf, "a positive number")
 _NOT_NEGATIVE: _Rule = (lambda x: 0 <= x < math.inf, "0 or more")
 _RULES: dict[str, _Rule] = {
-    "scaled_prior_variance": _POSITIVE,
-    "prior_variance": _POSITIVE,
-    "residual_variance": _POSITIVE,
-    "alpha0": _POSITIVE,
-    "beta0": _POSITIVE,
+    "scaled_prior_variance": POSITIVE,
+    "residual_variance": POSITIVE,
+    "alpha0": POSITIVE,
+    "beta0": POSITIVE,
     "residual_variance_lowerbound": _NOT_NEGATIVE,
     "residual_variance_upperbound": (lambda x: x > 0, "a positive number"),
     "null_weight": (lambda x: 0 <= x < 1, "at least 0 and below 1"),
@@ -29,7 +28,7 @@ _RULES: dict[str, _Rule] = {
     "prior_tol": _NOT_NEGATIVE,
     "coverage": (lambda x: 0 < x < 1, "a probability between 0 and 1, such as 0.95"),
     "min_abs_corr": (lambda x: 0 <= x <= 1, "between 0 and 1"),
-    "tol": _POSITIVE,
+    "tol": POSITIVE,
 }
 
 
@@ -46,7 +45,11 @@ def check_options(options: Mapping[str, Any], p: int, names: Labels = None) -> d
         if name in _RULES:
             value = require_number(name, value, *_RULES[name])
         elif name == "prior_weights":
-            value = _check_weights(value, p, names)
+            value = _check_weights(name, align(name, value, names, "the data"), p, "variables")
+        elif name == "prior_variance_grid":
+            value = _check_grid(value, options.get("mixture_weights"))
+        elif name == "mixture_weights":
+            value = finite_array(name, value, 1)
         elif name == "model_init" and isinstance(value, SusieFit):
             value = _check_earlier(value, p, names)
         elif isinstance(default, bool):
@@ -87,14 +90,26 @@ def _check_earlier(fit: SusieFit, p: int, names: Labels) -> WarmStart:
     return WarmStart(fit.alpha[:, order], fit.mu[:, order], fit.V, fit.sigma2, fit.x_scale[order])
 
 
-def _check_weights(given: Any, p: int, names: Labels) -> Any:
-    weights = finite_array("prior_weights", align("prior_weights", given, names, "the data"), 1)
-    require_length("prior_weights", weights, p, "variables")
+def _check_grid(given: Any, weights: Any) -> Any:
+    grid = np.atleast_1d(finite_array("prior_variance_grid", given, 0, 1))
+    if weights is not None:
+        weights = _check_weights("mixture_weights", weights, len(grid), "variances of the grid")
+    if grid.min() < 0 or not np.any(grid, where=True if weights is None else weights > 0):
+        raise ValueError(
+            "prior_variance_grid must hold variances: none negative, and some positive one with "
+            f"a weight. Got {given!r}."
+        )
+    return grid
+
+
+def _check_weights(name: str, given: Any, length: int, counted: str) -> Any:
+    weights = finite_array(name, given, 1)
+    require_length(name, weights, length, counted)
     if weights.min() < 0:
         raise ValueError(
-            f"prior_weights must not be negative, but entry {weights.argmin()} is "
+            f"{name} must not be negative, but entry {weights.argmin()} is "
             f"{weights.min():g}. Pass probabilities, not their logarithms."
         )
     if not weights.any():
-        raise ValueError("prior_weights are all zero. Give at least one variable some weight.")
+        raise ValueError(f"{name} are all zero. Give at least one of the {counted} some weight.")
     return weights / weights.max()

@@ -1,0 +1,37 @@
+# The public names. Editors and type checkers read this file, and so does __init__.py.
+
+from jaxstats import core as core
+from jaxstats.api.failures import ConvergenceWarning as ConvergenceWarning
+from jaxstats.api.failures import FailedTraitWarning as FailedTraitWarning
+from jaxstats.api.lasso import cv_lasso as cv_lasso
+from jaxstats.api.projection import nearest_pd as nearest_pd
+from jaxstats.api.siblings.fit import HalfSiblingFit as HalfSiblingFit
+from jaxstats.api.siblings.half_sibling import half_sibling as half_sibling
+from jaxstats.api.siblings.leak import LeakError as LeakError
+from jaxstats.api.susie.diagnostics import estimate_s_rss as estimate_s_rss
+from jaxstats.api.susie.diagnostics import kriging_rss as kriging_rss
+from jaxstats.api.susie.fit import CredibleSet as CredibleSet
+from jaxstats.api.susie.fit import SusieFit as SusieFit
+from jaxstats.api.susie.fit import SusieFits as SusieFits
+from jaxstats.api.susie.functions import susie as susie
+from jaxstats.api.susie.functions import susie_rss as susie_rss
+from jaxstats.api.susie.functions import susie_ss as susie_ss
+from jaxstats.api.susie.functions import susie_trendfilter as susie_trendfilter
+from jaxstats.api.susie.ld import LD as LD
+from jaxstats.api.susie.prior import LearnedPrior as LearnedPrior
+from jaxstats.api.susie.prior import learn_prior as learn_prior
+from jaxstats.core.status import Status as Status
+from jaxstats.io.genotypes import read_genotypes as read_genotypes
+from jaxstats.io.harmonise import harmonise as harmonise
+from jaxstats.io.ld import read_ld as read_ld
+from jaxstats.io.sumstats import read_sumstats as read_sumstats
+from jaxstats.pipelines.finemapping.run import finemap as finemap
+from jaxstats.study.engine import run_study as run_study
+from jaxstats.study.model import Condition as Condition
+from jaxstats.study.model import Method as Method
+from jaxstats.study.model import Study as Study
+from jaxstats.study.result import StudyResult as StudyResult
+from jaxstats.study.revisit import replay_study as replay_study
+from jaxstats.study.revisit import report_study as report_study
+from jaxstats.study.scores import Median as Median
+from jaxstats.study.scores import Ratio as Ratio

@@ -1,0 +1,121 @@
+"""Fit any locus: pad it, batch its traits for the device, and keep within memory."""
+
+import dataclasses
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxstats.api.failures import ConvergenceWarning, FailedTraitWarning
+from jaxstats.api.labels import Labels, listing
+from jaxstats.api.memory import require_memory
+from jaxstats.api.staging import padded_size
+from jaxstats.api.susie.fit import SusieFit, SusieFits
+from jaxstats.api.susie.locus import Locus, Staged
+from jaxstats.api.susie.options import pad_options
+from jaxstats.api.susie.unpacking import allocate, failed_fit, unpack
+from jaxstats.core import Status
+from jaxstats.core.compiling import compiled_quickly
+from jaxstats.core.ibss.kernels import Fitted
+from jaxstats.core.ibss.options import SusieKeywords
+from jaxstats.runner.pool import core_count, map_in_order
+
+_BATCH_ENTRIES = 2**23  # in each (traits, L, p) array of a batch on an accelerator
+_QUICK_COMPILE_BEYOND = 1024  # variables: then products take the time, and they run as fast
+_REMEDIES = {Status.LD_MISMATCH: " To fit regardless, pass check_ld=False."}
+
+
+@dataclasses.dataclass(frozen=True)
+class LocusResult:
+    """A fit for each trait. One that failed has a status and a reason, and has raised nothing."""
+
+    fits: list[SusieFit]
+    trait_names: Labels
+    many: bool  # whether the traits came as columns
+
+    def announced(self, function: str) -> SusieFit | SusieFits:
+        """Return what an everyday function does: warn of trouble, or raise if a lone fit failed."""
+        fits = SusieFits(self.fits, self.trait_names)
+        if not self.many:
+            if fits[0].status > Status.NOT_CONVERGED:
+                raise ValueError(f"{function} failed: {_explained(fits[0])}")
+            if not fits[0].converged:
+                warnings.warn(
+                    f"{function}: {_explained(fits[0])}", ConvergenceWarning, stacklevel=3
+                )
+            return fits[0]
+        codes = np.array(fits.status)
+        for affected, verb, category in (
+            (codes == Status.NOT_CONVERGED, "did not converge", ConvergenceWarning),
+            (codes > Status.NOT_CONVERGED, "failed", FailedTraitWarning),
+        ):
+            if len(which := np.flatnonzero(affected)):
+                named = listing(which if fits.traits is None else fits.traits[which])
+                message = f"{function} {verb} for {len(which)} of {len(fits)} traits ({named})."
+                first = f"The first: {_explained(fits[which[0]])}"
+                warnings.warn(f"{message} {first}", category, stacklevel=3)
+        return fits
+
+
+def fit_locus(locus: Locus, options: SusieKeywords, *, one_of_many: bool = False) -> LocusResult:
+    """Fit every trait of a locus. For `one_of_many` loci, whose sizes vary, compile quickly."""
+    staged = locus.stage(options)
+    quick = one_of_many or staged.p > _QUICK_COMPILE_BEYOND
+    kernel = compiled_quickly(staged.kernel) if quick else staged.kernel
+    padded = pad_options(staged.options, staged.p)
+
+    def run(trait: Any) -> Fitted:
+        return kernel(trait, staged.shared, padded)
+
+    if staged.traits is not None:
+        return LocusResult(_fit_many(staged, run, staged.traits), staged.trait_names, True)
+    with jax.enable_x64(True):
+        fit = unpack(staged, run(staged.trait(0)), allocate(staged, 1)[0])
+    return LocusResult([fit], None, False)
+
+
+def _explained(fit: SusieFit) -> str:
+    return f"{fit.reason}.{_REMEDIES.get(fit.status, '')}"
+
+
+def _fit_many(staged: Staged, run: Callable[[Any], Fitted], count: int) -> list[SusieFit]:
+    needed = count * 8 * staged.p * (4 * staged.options.effects(staged.p) + 4)
+    require_memory(f"Keeping {count:,} fits", needed, "Fit fewer traits in each call.")
+    width = _batch_width(staged, count)
+    storage = allocate(staged, count)  # at once: many small arrays cost a page fault per 4 kB
+
+    def fit_batch(first: int) -> list[SusieFit]:
+        fits, checked = {}, {}
+        for trait in range(first, min(first + width, count)):
+            try:
+                checked[trait] = staged.trait(trait)
+            except ValueError as error:
+                fits[trait] = failed_fit(staged, Status.BAD_INPUT, str(error).rstrip("."))
+        with jax.enable_x64(True):  # the scope belongs to the thread
+            outputs = _run_batch(run, list(checked.values()), width)
+            for trait, output in zip(checked, outputs, strict=True):
+                fits[trait] = unpack(staged, output, storage[trait])
+        return [fits[trait] for trait in sorted(fits)]
+
+    # Twice the cores, so that kernels keep running while Python unpacks their results.
+    batches = map_in_order(fit_batch, range(0, count, width), 2 * core_count())
+    return [fit for batch in batches for fit in batch]
+
+
+def _batch_width(staged: Staged, count: int) -> int:
+    """`vmap` runs both sides of a branch and waits for the slowest fit, which a CPU feels."""
+    if jax.default_backend() == "cpu" or staged.options.infinitesimal:
+        return 1
+    widest = max(_BATCH_ENTRIES // (staged.options.effects(staged.p) * padded_size(staged.p)), 1)
+    return min(widest, 1 << (count - 1).bit_length())
+
+
+def _run_batch(run: Callable[[Any], Fitted], traits: list[Any], width: int) -> list[Fitted]:
+    if width == 1 or not traits:
+        return [run(trait) for trait in traits]
+    filled = traits + traits[:1] * (width - len(traits))
+    stacked = jax.vmap(run)(jax.tree.map(lambda *leaves: np.stack(leaves), *filled))
+    leaves, structure = jax.tree.flatten(jax.device_get(stacked))
+    return [jax.tree.unflatten(structure, [leaf[i] for leaf in leaves]) for i in range(len(traits))]

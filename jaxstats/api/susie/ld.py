@@ -1,0 +1,45 @@
+"""An LD matrix that is prepared once, for any number of fits."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxstats.api.arrays import Array, Data
+from jaxstats.api.labels import describe
+from jaxstats.api.susie.matrix import ROUNDING, SymmetricMatrix
+
+
+class LD(SymmetricMatrix):
+    """An LD matrix that is checked once and kept on the device, for any number of fits.
+
+    Args:
+        R: Signed correlations, shape (p, p). A DataFrame's labels name the variables.
+            Rows of NaN, as constant variants give, are left out of every fit.
+        names: The variables' names, if `R` is a plain array.
+    """
+
+    def __init__(self, R: Data, names: Any = None) -> None:
+        if names is not None:
+            import pandas as pd
+
+            names = pd.Index(names)
+        super().__init__("R", R, names)
+
+    def __len__(self) -> int:
+        return self.p
+
+    def __repr__(self) -> str:
+        return f"<LD of {self.p:,} variables, {self.p - self.usable.sum():,} left out>"
+
+    def _check_diagonal(self, diagonal: Array) -> None:
+        if (wrong := np.flatnonzero(np.abs(diagonal - 1) > ROUNDING)).size:
+            raise ValueError(
+                f"The diagonal of R must be 1, but it is {diagonal[wrong[0]]:.4g} at "
+                f"{describe(wrong, self.names)}. Pass correlations, not covariances, "
+                "and NaN for a constant variant."
+            )
+
+
+def as_ld(R: Any) -> LD:
+    """Prepare a matrix, unless that is done."""
+    return R if isinstance(R, LD) else LD(R)

@@ -1,0 +1,87 @@
+"""A locus of summary statistics."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from jaxstats.api.arrays import Array, require_number
+from jaxstats.api.labels import Labels, describe
+from jaxstats.api.staging import pad
+from jaxstats.api.susie.columns import TraitColumns
+from jaxstats.api.susie.ld import LD, as_ld
+from jaxstats.api.susie.locus import Staged
+from jaxstats.api.susie.options import POSITIVE, check_options
+from jaxstats.core.ibss.association import Association, ReferenceLD
+from jaxstats.core.ibss.kernels import fit_association
+from jaxstats.core.ibss.models import association_options, require_one_statistic
+from jaxstats.core.ibss.options import SusieKeywords
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class SummaryLocus:
+    """The arguments of `susie_rss`."""
+
+    z: Any = None
+    R: Any = None
+    n: Any = None
+    bhat: Any = None
+    shat: Any = None
+    var_y: Any = None
+    z_method: str = "wald"
+    check_ld: bool = True
+    prior_variance: float | None = None
+
+    def stage(self, options: SusieKeywords) -> Staged:
+        require_one_statistic(self.z, self.bhat, self.shat, self.z_method)
+        ld, first = as_ld(self.R), "z" if self.bhat is None else "bhat"
+        traits = TraitColumns(ld, "R", first, getattr(self, first))
+        errors = None if self.shat is None else traits.by_variable("shat", self.shat)
+        if errors is not None and len(errors) not in (1, traits.count):
+            raise ValueError(
+                f"shat has {len(errors)} columns and bhat {traits.count}. They must agree."
+            )
+        n, var_y = traits.by_trait("n", self.n, 2), traits.by_trait("var_y", self.var_y, 0)
+        if (variance := self.prior_variance) is not None:
+            variance = require_number("prior_variance", variance, *POSITIVE)
+        checked = check_options(options, ld.p, traits.names)
+        chosen = association_options(checked, self.n is not None, variance)
+
+        def trait(i: int) -> Association:
+            z, shat = traits.values[i], None
+            if errors is not None:
+                shat = _checked_errors(errors[i % len(errors)], traits.names)
+                z, shat = z / shat, pad(shat, len(ld.matrix), 1)
+            z = checked_z(z, ld, traits.names)
+            weights = chosen.prior_weights
+            if weights is not None and not np.any(weights, where=~np.isnan(z[: ld.p])):
+                raise ValueError(
+                    "Every variable with a prior weight is left out. Check z and R for NaN."
+                )
+            spectrum = ld.spectrum(~np.isnan(z)) if chosen.infinitesimal else None
+            return Association(z, n(i), shat, var_y(i), spectrum, self.z_method)
+
+        reference = ReferenceLD(ld.matrix, bool(self.check_ld))
+        return traits.staged(fit_association, trait, reference, chosen)
+
+
+def _checked_errors(shat: Array, names: Labels) -> Array:
+    if len(wrong := np.flatnonzero((shat <= 0) | np.isinf(shat))):
+        raise ValueError(
+            f"shat must be positive and finite, but it is not at {describe(wrong, names)}. "
+            "Set it to NaN to leave a variable out."
+        )
+    return shat
+
+
+def checked_z(z: Array, ld: LD, names: Labels) -> Array:
+    """Return z, padded, with NaN for every variable that is left out."""
+    z = np.where(ld.usable, z, np.nan)
+    if len(infinite := np.flatnonzero(np.isinf(z))):
+        raise ValueError(
+            f"z is infinite at {describe(infinite, names)}, as when a p-value underflows to 0. "
+            "Compute z as the effect over its standard error."
+        )
+    if np.isnan(z).all():
+        raise ValueError("Every z is NaN, or belongs to a NaN row of R. Check both.")
+    return pad(z, len(ld.matrix), np.nan)

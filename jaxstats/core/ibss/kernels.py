@@ -1,0 +1,97 @@
+"""The compiled fits. Each takes one trait, what the traits of a locus share, and the options."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+
+from jaxstats.core.compiling import kernel
+from jaxstats.core.ibss.association import Association, ReferenceLD, from_association
+from jaxstats.core.ibss.fit import fit_model
+from jaxstats.core.ibss.operators import Gram, Spectral
+from jaxstats.core.ibss.options import SusieOptions
+from jaxstats.core.ibss.result import SusieResult
+from jaxstats.core.ibss.samples import Samples, from_samples
+from jaxstats.core.ibss.statistics import from_statistics
+from jaxstats.core.ld.windows import Windows, gather_windows
+from jaxstats.core.numerics import floats, root
+
+
+class Fitted(NamedTuple):
+    """A fit, and what checking z against the LD needs, where that is asked for."""
+
+    result: SusieResult
+    windows: Windows | None = None
+
+
+class Individuals(NamedTuple):
+    """Individual data, prepared."""
+
+    variables: jax.Array  # (p, n)
+    samples: Samples
+    present: Any  # (p,) False for padding
+
+
+class OutcomeProducts(NamedTuple):
+    """One trait's sufficient statistics."""
+
+    Xty: Any
+    yty: Any
+    n: Any
+    y_mean: Any
+
+
+class CrossProducts(NamedTuple):
+    """Those of X."""
+
+    XtX: Any
+    x_mean: Any
+    present: Any = True
+    spectrum: Spectral | None = None  # of the correlations, if it is known
+
+
+@kernel()
+def fit_samples(y: jax.Array, shared: Individuals, options: SusieOptions) -> Fitted:
+    """Fit one outcome on individual data."""
+    data = from_samples(shared.variables, shared.samples, y, shared.present)
+    return Fitted(fit_model(data, options))
+
+
+@kernel()
+def fit_products(trait: OutcomeProducts, shared: CrossProducts, options: SusieOptions) -> Fitted:
+    """Fit sufficient statistics."""
+    XtX, Xty = floats(shared.XtX, trait.Xty)
+    chex.assert_shape(XtX, Xty.shape * 2)
+    yty, n = jnp.asarray(trait.yty, Xty.dtype), jnp.asarray(trait.n, Xty.dtype)
+    present = jnp.broadcast_to(shared.present, Xty.shape)
+    data = from_statistics(XtX, Xty, yty, n, options.standardize, present)
+    if shared.x_mean is not None and trait.y_mean is not None:
+        x_mean = jnp.broadcast_to(jnp.asarray(shared.x_mean, Xty.dtype), Xty.shape)
+        y_mean = jnp.asarray(trait.y_mean, Xty.dtype)
+        data = dataclasses.replace(data, x_nuisance=x_mean[None], y_nuisance=y_mean[None])
+    return Fitted(fit_model(data.with_spectrum(shared.spectrum), options))
+
+
+@kernel()
+def fit_association(trait: Association, reference: ReferenceLD, options: SusieOptions) -> Fitted:
+    """Fit one trait's summary statistics."""
+    z, R = floats(trait.z, reference.R)
+    chex.assert_shape(R, z.shape * 2)
+    shat = None if trait.shat is None else jnp.asarray(trait.shat, z.dtype)
+    data = from_association(dataclasses.replace(trait, z=z, shat=shat), R, options.standardize)
+    result = fit_model(data.with_spectrum(trait.spectrum), options)
+    if not reference.check:
+        return Fitted(result)
+    scores = data.xty / jnp.sqrt(jnp.where(data.varies, data.d, 1) * data.y_variance)
+    given = data.gram, scores, result.alpha[:, : len(z)], result.V > 0
+    return Fitted(result, gather_windows(*jax.lax.stop_gradient(given)))
+
+
+@kernel()
+def correlation_spectrum(matrix: jax.Array, present: jax.Array) -> Spectral:
+    """Decompose the correlations of the variables present, for many fits to share."""
+    varies = present & (jnp.diag(matrix) != 0)
+    inverse_norm = varies / root(jnp.diag(matrix), varies)
+    return Gram(matrix, inverse_norm, inverse_norm).spectrum()

@@ -1,0 +1,1 @@
+"""The models of what the effects leave. Each is a `protocols.Likelihood`."""
