@@ -165,7 +165,9 @@ def test_infinitesimal_effects_at_a_repeated_eigenvalue(rng):
     def function(R):
         return outputs(rss({"z": z, "R": (R + R.T) / 2}, L=1, unmappable_effects="inf"))
 
-    check_first_order(function, [R], rng)
+    direction = rng.normal(size=R.shape)
+    tangent = jax.jvp(function, [R], [direction])[1]
+    assert_close(tangent, difference(function, R, direction), 1e-4)
 
 
 def test_covariates(rng):

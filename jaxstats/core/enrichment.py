@@ -205,7 +205,8 @@ def _maximise(features: Features, factors: jax.Array, used: jax.Array, theta: An
         move *= jnp.sign(move @ grad)  # where the loss is concave, it can point uphill
 
         def overshoots(move: jax.Array) -> jax.Array:
-            return (move @ grad > _NEGLIGIBLE) & ~(loss(theta - move) < value - 1e-4 * move @ grad)
+            gains = loss(theta - move) < value - 1e-4 * move @ grad
+            return jnp.logical_and(move @ grad > _NEGLIGIBLE, ~gains)
 
         move = control.while_loop(overshoots, lambda move: move / 2, move)
         return theta - move, state, move @ grad, steps + 1

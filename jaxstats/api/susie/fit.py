@@ -75,6 +75,8 @@ class SusieFit(SusieFields[Array, float, int, bool]):
     def predict(self, X: Data, covariates: Data | None = None) -> Any:
         """Return the posterior mean of y for new rows: an array, or a Series if they have labels.
 
+        For a binomial fit it is the log odds of being a case.
+
         Args:
             X: Shape (rows, p).
             covariates: Those of the new rows, if the fit had any.

@@ -17,6 +17,7 @@ from jaxstats.api.susie.summaries import SummaryLocus
 from jaxstats.api.susie.trend import TrendLocus
 from jaxstats.core.docstrings import explained_by
 from jaxstats.core.ibss.association import ZMethod
+from jaxstats.core.ibss.models import Family
 from jaxstats.core.ibss.options import SusieKeywords
 
 if TYPE_CHECKING:
@@ -35,6 +36,8 @@ _Traits: TypeAlias = _Frame | Sequence[Sequence[float]]
 class _Susie(SusieKeywords, total=False):
     intercept: bool
     covariates: Data | None
+    family: Family
+    saddlepoint: bool
 
 
 class _SusieSs(SusieKeywords, total=False):
@@ -61,6 +64,8 @@ def susie(
     *,
     intercept: bool = True,
     covariates: Data | None = None,
+    family: Family = "gaussian",
+    saddlepoint: bool = True,
     **options: Unpack[SusieKeywords],
 ) -> SusieFit | SusieFits:
     """Fit SuSiE to individual data. Returns a `SusieFit`, or `SusieFits` for many traits.
@@ -73,7 +78,8 @@ def susie(
     >>> susie(X, X[:, 7] + rng.normal(size=300)).sets[0].variables
     array([7])
     """
-    return fit_locus(SamplesLocus(X, y, covariates, intercept), options).announced("susie")
+    locus = SamplesLocus(X, y, covariates, intercept, family, saddlepoint)
+    return fit_locus(locus, options).announced("susie")
 
 
 @overload

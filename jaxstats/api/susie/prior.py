@@ -22,6 +22,7 @@ from jaxstats.api.susie.summaries import SummaryLocus
 from jaxstats.core import Status, SusieOptions, enrichment
 from jaxstats.core.docstrings import explained_by
 from jaxstats.core.enrichment import RssKeywords
+from jaxstats.core.ibss.models import Family
 from jaxstats.core.ibss.options import SusieKeywords
 from jaxstats.runner.pool import core_count, map_in_order
 
@@ -62,6 +63,8 @@ class PriorKeywords(RssKeywords, total=False):
 
     n: float
     intercept: bool
+    family: Family
+    saddlepoint: bool
 
 
 @explained_by(SusieOptions, core.susie_rss, core.susie, keywords=PriorKeywords)

@@ -20,7 +20,8 @@ from jaxstats.api.susie.design import stage_design
 from jaxstats.api.susie.locus import Staged
 from jaxstats.api.susie.options import check_options
 from jaxstats.core.ibss.kernels import Individuals, fit_samples
-from jaxstats.core.ibss.models import samples_options
+from jaxstats.core.ibss.likelihoods.saddlepoint import has_heavy_tails
+from jaxstats.core.ibss.models import samples_options, takes_saddlepoint
 from jaxstats.core.ibss.options import SusieKeywords
 from jaxstats.core.ibss.samples import gram_pays, prepare_samples
 
@@ -33,18 +34,27 @@ class SamplesLocus:
     y: Any
     covariates: Any = None
     intercept: bool = True
+    family: str = "gaussian"
+    saddlepoint: bool = True
     cohort: int = 0  # the samples that these are some of: all its subsets share one program
 
     def stage(self, options: SusieKeywords) -> Staged:
         X, Y, covariates = self._matched()
         (n, p), outcomes = X.shape, Y.reshape(len(Y), -1).T
         names, intercept = labels_of(self.X, 1), bool(self.intercept)
-        chosen = samples_options(check_options(options, p, names), intercept)
+        chosen = samples_options(check_options(options, p, names), intercept, self.family)
+        binomial = self.family == "binomial"
+        # Outcomes that look normal get the plain program, which is a little quicker.
+        skewed = bool(
+            self.saddlepoint
+            and takes_saddlepoint(chosen, intercept, self.family)
+            and _any_heavy_tails(Y, covariates)
+        )
 
         rows = padded_samples(max(n, self.cohort))
         variables, offset = stage_design(X, rows, intercept, copies=3 * chosen.infinitesimal)
-        form_gram = gram_pays(rows, len(variables), len(outcomes))
-        settings = intercept, chosen.standardize, form_gram, chosen.infinitesimal
+        form_gram = not binomial and gram_pays(rows, len(variables), len(outcomes))
+        settings = intercept, chosen.standardize, form_gram, chosen.infinitesimal, skewed
         padded = None if covariates is None else pad(covariates.T, rows).T
         with jax.enable_x64(True):
             samples = prepare_samples(variables, offset, pad(np.ones(n), rows), padded, *settings)
@@ -53,8 +63,8 @@ class SamplesLocus:
         basis = None if covariates is None else np.asarray(samples.basis)[:, :n]
         return Staged(
             kernel=fit_samples,
-            trait=lambda i: pad(checked_outcome(outcomes[i], basis), rows),
-            shared=Individuals(variables, samples, np.arange(len(variables)) < p),
+            trait=lambda i: pad(checked_outcome(outcomes[i], basis, binomial), rows),
+            shared=Individuals(variables, samples, np.arange(len(variables)) < p, self.family),
             options=chosen,
             p=p,
             names=names,
@@ -81,12 +91,27 @@ class SamplesLocus:
         return X, Y, covariates
 
 
-def checked_outcome(y: Array, basis: Array | None = None) -> Array:
+def _any_heavy_tails(Y: Array, covariates: Array | None) -> bool:
+    with np.errstate(all="ignore"):  # a faulty trait is reported when its turn comes
+        rest = np.nan_to_num(Y.reshape(len(Y), -1) - Y.mean(0), posinf=0, neginf=0)
+        if covariates is not None:
+            centred = covariates - covariates.mean(0)
+            centred /= np.maximum(np.abs(centred).max(0), 1e-300)
+            rest -= centred @ np.linalg.lstsq(centred, rest)[0]
+        return any(has_heavy_tails(column, np.ones(len(Y))) for column in rest.T)
+
+
+def checked_outcome(y: Array, basis: Array | None = None, binomial: bool = False) -> Array:
     """Refuse an outcome that leaves nothing to explain beyond the rows of `basis`."""
     require_finite("y", y)
     shifted = y - y[0]
     if not shifted.any():
         raise ValueError("y is constant, so there is nothing to explain. Check y.")
+    if binomial and (count := len(np.unique(y))) > 2:
+        raise ValueError(
+            f'family="binomial" needs a y of two values, but it has {count:,}. '
+            "Code the cases as 1 and the controls as 0, and drop the other samples."
+        )
     if basis is not None and np.ptp(shifted - basis @ shifted @ basis) < 1e-10 * np.ptp(shifted):
         raise ValueError("The covariates explain y exactly. Take y out of them.")
     return y

@@ -34,6 +34,35 @@ class NormalEvidence(NamedTuple):
         return (b * self.score).sum() - squares / 2 - posterior.lbf
 
 
+class ScaledEvidence(NamedTuple):
+    """A `NormalEvidence` for b_j / stretch_j, which is what the prior is then on.
+
+    A variable that is measured less well gets a wider prior, so that all share one precision
+    and the Bayes factors depend on z alone.
+    """
+
+    score: jax.Array
+    precision: jax.Array
+    stretch: jax.Array  # (p,)
+
+    def under_normal(self, V: jax.Array) -> Conditional:
+        """Integrate the effect over N(0, V · stretch²)."""
+        return _stretched(NormalEvidence(self.score, self.precision).under_normal(V), self.stretch)
+
+    def units(self) -> "ScaledEvidence":
+        """Measure as `NormalEvidence` does."""
+        return ScaledEvidence(*NormalEvidence(self.score, self.precision).units(), self.stretch)
+
+    def divergence(self, posterior: Posterior, b: jax.Array) -> jax.Array:
+        """Return that of the posterior, whose mean is b, from its prior."""
+        own = NormalEvidence(self.score / self.stretch, self.precision / self.stretch**2)
+        return own.divergence(posterior, b)
+
+
+def _stretched(given: Conditional, stretch: jax.Array) -> Conditional:
+    return given._replace(mean=given.mean * stretch, variance=given.variance * stretch**2)
+
+
 def second_moments(posterior: Posterior) -> jax.Array:
     """Return the mean square of each variable's coefficient."""
     return posterior.alpha * (posterior.given.mean**2 + posterior.given.variance)

@@ -1,6 +1,5 @@
 """Run IBSS on sufficient statistics, and turn the loop's state into the public result."""
 
-import dataclasses
 import functools
 
 import jax
@@ -10,7 +9,7 @@ from jaxstats.core.ibss import loop
 from jaxstats.core.ibss.adjoint import with_derivatives
 from jaxstats.core.ibss.choices import choose_likelihood, choose_places, choose_prior
 from jaxstats.core.ibss.effect import inclusion, log_bayes_factors, normalise, total
-from jaxstats.core.ibss.likelihoods.gaussian import Gaussian
+from jaxstats.core.ibss.likelihoods.reporting import Reporting
 from jaxstats.core.ibss.loop import State
 from jaxstats.core.ibss.options import SusieOptions, WarmStart
 from jaxstats.core.ibss.protocols import Evidence, Model, Posterior
@@ -22,7 +21,7 @@ from jaxstats.core.status import Status
 
 
 def fit_model(
-    data: Statistics, options: SusieOptions, likelihood: Gaussian | None = None
+    data: Statistics, options: SusieOptions, likelihood: Reporting | None = None
 ) -> SusieResult:
     """Fit SuSiE, by default with the likelihood that the options ask for."""
     likelihood = likelihood or choose_likelihood(data, options)
@@ -31,7 +30,7 @@ def fit_model(
     return _summarise(data, likelihood, model, options, with_derivatives(model, state, options.tol))
 
 
-def _solve(data: Statistics, likelihood: Gaussian, model: Model, options: SusieOptions) -> State:
+def _solve(data: Statistics, likelihood: Reporting, model: Model, options: SusieOptions) -> State:
     L, watch_alpha = options.effects(len(data.xty)), options.convergence_method == "pip"
     fresh = first = loop.start(model, L, data.xty.shape, watch_alpha)
     if options.model_init is not None:
@@ -44,20 +43,20 @@ def _solve(data: Statistics, likelihood: Gaussian, model: Model, options: SusieO
 
 
 def _resume(
-    fresh: State, earlier: WarmStart, data: Statistics, likelihood: Gaussian, options: SusieOptions
+    fresh: State, earlier: WarmStart, data: Statistics, likelihood: Reporting, options: SusieOptions
 ) -> State:
     """Put an earlier fit's effects in the first rows."""
     effects, rows, dtype = fresh.effects, slice(len(earlier.V)), data.xty.dtype
     means = (earlier.alpha * earlier.mu)[:, : len(data.xty)] / earlier.x_scale * data.x_scale
     b, V = effects.b.at[rows].set(jnp.where(data.varies, means, 0).astype(dtype)), effects.V
+    theirs, parameters = likelihood.resume(earlier.V, jnp.asarray(earlier.sigma2, dtype))
     if options.estimate_prior_variance:
-        theirs = likelihood.resume(earlier.V, earlier.sigma2)
         V = V.at[rows].set(jnp.where(theirs > 0, theirs, V[rows]).astype(dtype))
-    if options.estimate_residual_variance and options.residual_variance is None:
-        likelihood = dataclasses.replace(likelihood, sigma2=jnp.asarray(earlier.sigma2, dtype))
+    if options.residual_variance is not None:
+        parameters = fresh.parameters
     fitted = jax.vmap(likelihood.gram.times)(b)
     effects = effects._replace(used=b.any(1) * V, V=V, b=b, fitted=fitted)
-    return fresh._replace(effects=effects, parameters=likelihood.start())
+    return fresh._replace(effects=effects, parameters=parameters)
 
 
 def _read(
@@ -79,7 +78,7 @@ def _read(
 
 
 def _summarise(
-    data: Statistics, likelihood: Gaussian, model: Model, options: SusieOptions, state: State
+    data: Statistics, likelihood: Reporting, model: Model, options: SusieOptions, state: State
 ) -> SusieResult:
     posterior, active, sets = _read(data, model, options, state)
     alpha, given, noise = posterior.alpha, posterior.given, likelihood.report(state, posterior)
@@ -87,7 +86,8 @@ def _summarise(
     coef = (b if noise.theta is None else b + noise.theta) / data.x_scale
     nuisance = None
     if data.x_nuisance is not None and data.y_nuisance is not None:
-        nuisance = data.y_nuisance - data.x_nuisance @ coef
+        own = data.y_nuisance if noise.y_nuisance is None else noise.y_nuisance
+        nuisance = own - data.x_nuisance @ coef
 
     def with_null(values: jax.Array, null: jax.Array | int = 0) -> jax.Array:
         if options.null_weight is None:

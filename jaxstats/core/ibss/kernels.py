@@ -9,14 +9,18 @@ import jax.numpy as jnp
 
 from jaxstats.core.compiling import kernel
 from jaxstats.core.ibss.association import Association, ReferenceLD, from_association
+from jaxstats.core.ibss.choices import choose_likelihood
 from jaxstats.core.ibss.fit import fit_model
+from jaxstats.core.ibss.likelihoods.binomial import binomial
+from jaxstats.core.ibss.likelihoods.reporting import Reporting
+from jaxstats.core.ibss.likelihoods.saddlepoint import with_saddlepoint
 from jaxstats.core.ibss.operators import Gram, Spectral
 from jaxstats.core.ibss.options import SusieOptions
 from jaxstats.core.ibss.result import SusieResult
 from jaxstats.core.ibss.samples import Samples, from_samples
 from jaxstats.core.ibss.statistics import from_statistics
 from jaxstats.core.ld.windows import Windows, gather_windows
-from jaxstats.core.numerics import floats, root
+from jaxstats.core.numerics import floats, record, root, static
 
 
 class Fitted(NamedTuple):
@@ -26,12 +30,14 @@ class Fitted(NamedTuple):
     windows: Windows | None = None
 
 
-class Individuals(NamedTuple):
+@record
+class Individuals:
     """Individual data, prepared."""
 
     variables: jax.Array  # (p, n)
     samples: Samples
     present: Any  # (p,) False for padding
+    family: str = static("gaussian")
 
 
 class OutcomeProducts(NamedTuple):
@@ -55,8 +61,15 @@ class CrossProducts(NamedTuple):
 @kernel()
 def fit_samples(y: jax.Array, shared: Individuals, options: SusieOptions) -> Fitted:
     """Fit one outcome on individual data."""
-    data = from_samples(shared.variables, shared.samples, y, shared.present)
-    return Fitted(fit_model(data, options))
+    samples = shared.samples
+    data, design, residual = from_samples(shared.variables, samples, y, shared.present)
+    if shared.family == "binomial":  # log odds have no units
+        data = dataclasses.replace(data, y_variance=jnp.ones_like(data.y_variance))
+        return Fitted(fit_model(data, options, binomial(design, samples, y)))
+    likelihood: Reporting = choose_likelihood(data, options)
+    if samples.skewness is not None:
+        likelihood = with_saddlepoint(likelihood, residual, samples.counted, samples.skewness)
+    return Fitted(fit_model(data, options, likelihood))
 
 
 @kernel()

@@ -47,13 +47,16 @@ class State(NamedTuple):
 def start(model: Model, L: int, shape: tuple[int, ...], watch_alpha: bool) -> State:
     """Return the state before the first sweep: L effects whose means, of this shape, are 0."""
     parameters, V, weights = model.likelihood.start(), model.prior.start(), model.places.weights
-    zeros = jnp.zeros(shape, weights.dtype)
-    evidence = model.likelihood.given(parameters).evidence(zeros, zeros)
-    alpha = weights if watch_alpha or not model.likelihood.elbo_rises else None
-    effect = Effect(evidence, V, V, zeros, zeros, alpha)
+    likelihood, b = model.likelihood.given(parameters), jnp.zeros(shape, weights.dtype)
+    fitted = jax.eval_shape(lambda: likelihood.gram.times(b))
+    evidence = jax.eval_shape(lambda: likelihood.evidence(b, jnp.zeros(fitted.shape, b.dtype)))
+    alpha = weights if watch_alpha or model.likelihood.watches_alpha else None
+    effect = Effect(evidence, V, V, b, fitted, alpha)
     effects = jax.tree.map(lambda x: jnp.zeros((L, *x.shape), x.dtype), effect)
     return State(
-        effects=effects._replace(V=effects.V + V),
+        effects=effects._replace(
+            evidence=jax.tree.map(jnp.ones_like, effects.evidence), V=effects.V + V
+        ),
         used=parameters,
         parameters=parameters,
         elbo=jnp.array(-jnp.inf, weights.dtype),
@@ -90,8 +93,7 @@ def _sweep(model: Model, state: State, tol: ArrayLike) -> State:
     def step(running: _Running, effect: Effect) -> tuple[_Running, _Refitted]:
         others, fitted = running.b - effect.b, running.fitted - effect.fitted
         absent = is_null(effect.used)
-        evidence = likelihood.evidence(others, fitted)
-        done = _refit(model, effect, evidence, running.exhausted & absent, tol)
+        done = _refit(model, effect, others, fitted, running.exhausted & absent, tol)
         new = done[0]
         return _Running(others + new.b, fitted + new.fitted, absent & is_null(new.V)), done
 
@@ -111,18 +113,30 @@ def _sweep(model: Model, state: State, tol: ArrayLike) -> State:
 
 
 def _refit(
-    model: Model, old: Effect, evidence: Evidence, exhausted: jax.Array, tol: ArrayLike
+    model: Model,
+    old: Effect,
+    others: jax.Array,
+    others_fitted: jax.Array,
+    exhausted: jax.Array,
+    tol: ArrayLike,
 ) -> _Refitted:
     """`exhausted` says that the previous effect found nothing in this same evidence."""
     likelihood, prior, places = model
     sparse = len(places.weights) > SPARSE_FROM
+
+    def look() -> tuple[Evidence, jax.Array]:
+        evidence = likelihood.evidence(others, others_fitted)
+        return evidence, prior.before(evidence, places, old.V)
+
+    unchanged = old.evidence, jnp.zeros_like(old.V)
+    evidence, V = control.cond(exhausted, lambda: unchanged, look) if prior.prunes else look()
 
     def lagging(b: jax.Array) -> jax.Array:
         lag = jnp.asarray(_LAG * jnp.minimum(tol, 1e-3), b.dtype)
         slight = jnp.abs(b - old.b) * jnp.sqrt(evidence.precision) <= lag
         return jnp.where(slight, old.b, b) if sparse else b
 
-    def fit(V: jax.Array) -> _Refitted:
+    def fit() -> _Refitted:
         new = update_effect(model, evidence, V, lagging)
         step = new.b - old.b
         if sparse:
@@ -137,12 +151,7 @@ def _refit(
         effect = jax.tree.map(jnp.zeros_like, old)._replace(evidence=evidence)
         return effect, likelihood.no_share(), jnp.zeros((), old.b.dtype)
 
-    if not prior.prunes:
-        return fit(prior.before(evidence, places, old.V))
-    V = control.cond(
-        exhausted, lambda: jnp.zeros_like(old.V), lambda: prior.before(evidence, places, old.V)
-    )
-    return control.cond(is_null(V), null, lambda: fit(V))
+    return control.cond(is_null(V), null, fit) if prior.prunes else fit()
 
 
 def _has_converged(
@@ -151,9 +160,10 @@ def _has_converged(
     """Say whether the sweep changed less than `tol`, and whether more would still be of use."""
     old, polished = state.effects, jnp.array(True)
     if effects.alpha is None or old.alpha is None:
-        # Where rounding swamps the difference of two ELBOs, as in float32, estimate it instead.
+        # Where the ELBO need not rise, or rounding swamps its change, take the size of the steps.
         rounding, estimate = jnp.finfo(gain.dtype).eps * found.size, gain + found.gain
-        change = jnp.abs(jnp.where(10 * rounding < tol, found.elbo - state.elbo, estimate))
+        reliable = found.elbo_rose & (10 * rounding < tol)
+        change = jnp.abs(jnp.where(reliable, found.elbo - state.elbo, estimate))
         polished = jnp.greater_equal(tol, _POLISH_BELOW) | (estimate < _POLISH_TO)
     else:
         moved = inclusion(effects.alpha) - inclusion(old.alpha)

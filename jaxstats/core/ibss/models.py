@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Any, Unpack, get_args
+from typing import Any, Literal, Unpack, get_args
 
 import chex
 import jax.numpy as jnp
@@ -28,6 +28,7 @@ from jaxstats.core.ld.consistency import judge_windows
 from jaxstats.core.numerics import center, floats
 from jaxstats.core.status import Status
 
+Family = Literal["gaussian", "binomial"]
 takes_options = functools.partial(explained_by, SusieOptions, keywords=SusieKeywords)
 
 
@@ -38,6 +39,8 @@ def susie(
     *,
     intercept: bool = True,
     covariates: ArrayLike | None = None,
+    family: Family = "gaussian",
+    saddlepoint: bool = True,
     **options: Unpack[SusieKeywords],
 ) -> SusieResult:
     """Fit SuSiE to individual data.
@@ -47,8 +50,14 @@ def susie(
         y: The outcome, shape (n,).
         intercept: Centre X and y. Static.
         covariates: Shape (n, k). They are projected out of X and y, and n falls by their rank.
+        family: "binomial" fits a logistic regression to an outcome of two values, of which the
+            higher marks the cases. Coefficients are then log odds. Static.
+        saddlepoint: Allow for an outcome that is plainly not normal, whose tails give rare
+            variants large scores by chance. "NIG" and "inf" do without. Static.
     """
-    return _susie(X, y, covariates, intercept, samples_options(options, intercept))
+    chosen = samples_options(options, intercept, family)
+    skewed = saddlepoint and takes_saddlepoint(chosen, intercept, family)
+    return _susie(X, y, covariates, chosen, intercept, family, skewed)
 
 
 @takes_options()
@@ -119,12 +128,27 @@ def require_one_statistic(z: Any, bhat: Any, shat: Any, z_method: str) -> None:
         raise ValueError(f'z_method must be "wald", or "score" with z, got {z_method!r}.')
 
 
-def samples_options(keywords: Mapping[str, Any], intercept: bool) -> SusieOptions:
+def samples_options(keywords: Mapping[str, Any], intercept: bool, family: str) -> SusieOptions:
     """Parse the options of `susie`."""
     options = parse_options(keywords)
     if options.infinitesimal and not intercept:
         raise ValueError('unmappable_effects="inf" needs intercept=True. Leave it out.')
+    if family not in get_args(Family):
+        raise ValueError(f"family must be one of {get_args(Family)}, got {family!r}.")
+    if family == "binomial":
+        noise = [name for name in keywords if "residual" in name and keywords[name] is not None]
+        if (
+            stray := noise
+            + ["unmappable_effects"] * options.infinitesimal
+            + ["intercept"] * (not intercept)
+        ):
+            raise ValueError(f'{stray[0]} does not go with family="binomial". Leave it out.')
     return options
+
+
+def takes_saddlepoint(options: SusieOptions, intercept: bool, family: str) -> bool:
+    """Whether the model is the plain one, for which the correction is made."""
+    return family == "gaussian" and intercept and not (options.nig or options.infinitesimal)
 
 
 def association_options(
@@ -144,8 +168,16 @@ def association_options(
     return options
 
 
-@kernel("intercept")
-def _susie(X: Any, y: Any, covariates: Any, intercept: bool, options: SusieOptions) -> SusieResult:
+@kernel("intercept", "family", "skewed")
+def _susie(
+    X: Any,
+    y: Any,
+    covariates: Any,
+    options: SusieOptions,
+    intercept: bool,
+    family: str,
+    skewed: bool,
+) -> SusieResult:
     def fit(X: Any, y: Any, covariates: Any, options: SusieOptions) -> SusieResult:
         X, y = floats(X, y)
         chex.assert_rank([X, y], [2, 1])
@@ -153,9 +185,11 @@ def _susie(X: Any, y: Any, covariates: Any, intercept: bool, options: SusieOptio
         if covariates is not None:
             covariates = jnp.asarray(covariates, y.dtype).reshape(len(y), -1)
         X, offset = center(X) if intercept else (X, jnp.zeros_like(X[0]))
-        settings = intercept, options.standardize, gram_pays(*X.shape), False
+        form_gram = family == "gaussian" and gram_pays(*X.shape)
+        settings = intercept, options.standardize, form_gram, False, skewed
         samples = prepare_samples(X.T, offset, jnp.ones_like(y), covariates, *settings)
-        return fit_samples(y, Individuals(X.T, samples, jnp.ones(X.shape[1], bool)), options).result
+        shared = Individuals(X.T, samples, jnp.ones(X.shape[1], bool), family)
+        return fit_samples(y, shared, options).result
 
     return guard_derivatives(fit, X, y, covariates, options)
 

@@ -10,7 +10,7 @@ import jax
 
 
 class Operator(Protocol):
-    """G = X'X, however it is held."""
+    """The linear map by which an effect shows in the others' evidence: usually G = X'X."""
 
     def times(self, b: jax.Array, sparse: bool = False) -> jax.Array:
         """Return G·b. `sparse` says that most of b is 0."""
@@ -76,6 +76,7 @@ class Assessment(NamedTuple):
 
     parameters: Any  # its own, for the next sweep
     elbo: jax.Array
+    elbo_rose: jax.Array  # whether the updates maximise it, so that its change shows convergence
     size: jax.Array  # of the terms in the ELBO, which says how much of it is rounding
     gain: jax.Array  # about what the new parameters will add to it
     diverged: jax.Array
@@ -86,15 +87,15 @@ class Likelihood(Protocol):
 
     @property
     def gram(self) -> Operator:
-        """How one effect shows in the evidence for the others."""
+        """G."""
 
     @property
     def gram_moves(self) -> bool:
         """Whether `gram` depends on the parameters."""
 
     @property
-    def elbo_rises(self) -> bool:
-        """Whether every sweep raises the ELBO, so that convergence can be judged on it."""
+    def watches_alpha(self) -> bool:
+        """Whether convergence must be judged on the probabilities themselves."""
 
     @property
     def elbo_is_stationary(self) -> bool:

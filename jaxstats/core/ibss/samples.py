@@ -24,6 +24,7 @@ class Samples:
     x_nuisance: jax.Array  # (k, p)
     counted: jax.Array  # (n,) 0 for the rows that are padding
     x_scale: jax.Array
+    skewness: Any  # (p,) or None, if no likelihood needs it
     d: jax.Array
     varies: jax.Array
     n: jax.Array
@@ -37,7 +38,7 @@ def gram_pays(n: int, p: int, outcomes: int = 1) -> bool:
     return p <= min(256 * outcomes, max(2048, n // 4))
 
 
-@kernel("intercept", "standardize", "form_gram", "decompose")
+@kernel("intercept", "standardize", "form_gram", "decompose", "skewed")
 def prepare_samples(
     variables: jax.Array,
     offset: jax.Array,
@@ -47,6 +48,7 @@ def prepare_samples(
     standardize: bool,
     form_gram: bool,
     decompose: bool,
+    skewed: bool,
 ) -> Samples:
     """Measure the columns of X = variables' + offset.
 
@@ -55,10 +57,11 @@ def prepare_samples(
     """
     rows, dtype = counted.sum(), offset.dtype
     basis, to_nuisance = _nuisance(covariates, intercept, counted)
-    raw, sums, coordinates = map_rows(
+    raw, sums, cubes, coordinates = map_rows(
         lambda block: (
             jnp.einsum("pn,pn->p", block, block),
             block @ counted,
+            (block**3).sum(1) if skewed else None,
             block @ basis.T,
         ),
         variables,
@@ -80,6 +83,7 @@ def prepare_samples(
         x_nuisance=(to_nuisance @ coordinates.T).at[0].add(offset),
         counted=counted,
         x_scale=x_scale,
+        skewness=_skewness(sums / rows, raw / rows, cubes / rows, varies) if skewed else None,
         d=n - 1 if intercept and standardize else varies * squares / x_scale**2,
         varies=varies,
         n=n,
@@ -91,8 +95,8 @@ def prepare_samples(
 
 def from_samples(
     variables: jax.Array, samples: Samples, y: jax.Array, present: jax.Array
-) -> Statistics:
-    """Return the statistics of one outcome."""
+) -> tuple[Statistics, Design, jax.Array]:
+    """Return the statistics of one outcome, the design, and what the covariates leave of y."""
     design = Design(variables, samples.basis, samples.varies / samples.x_scale, samples.counted)
     offset = y[0] * samples.intercept
     shifted = samples.counted * (y - offset)
@@ -101,7 +105,7 @@ def from_samples(
     if samples.gram is not None:
         inverse_norm = samples.varies / root(jnp.diag(samples.gram), samples.varies)
         gram = Gram(samples.gram, jnp.ones_like(inverse_norm), inverse_norm)
-    return Statistics(
+    data = Statistics(
         gram=gram,
         xty=design.cross(residual),
         d=samples.d,
@@ -116,6 +120,14 @@ def from_samples(
         spectrum=samples.spectrum,
         least_noise=1e-4,
     )
+    return data, design, residual
+
+
+def _skewness(mean: jax.Array, square: jax.Array, cube: jax.Array, varies: jax.Array) -> jax.Array:
+    """Return that of each variable, from its first three moments."""
+    variance = square - mean**2
+    varies &= variance > 1000 * jnp.finfo(mean.dtype).eps * square
+    return jnp.where(varies, cube - 3 * mean * variance - mean**3, 0) / root(variance, varies) ** 3
 
 
 def _nuisance(

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from jaxstats.core.ibss.effect import total
 from jaxstats.core.ibss.evidence import NormalEvidence, second_moments
+from jaxstats.core.ibss.likelihoods.reporting import Noise
 from jaxstats.core.ibss.loop import State
 from jaxstats.core.ibss.protocols import Assessment, Evidence, Operator, Posterior
 from jaxstats.core.ibss.statistics import Statistics
@@ -21,15 +22,6 @@ class Share(NamedTuple):
     divergence: jax.Array  # of its posterior from its prior
     squares: jax.Array  # the expected squared norm of its fit
     second: jax.Array | None = None  # (p,) second moments, where a likelihood needs them
-
-
-class Noise(NamedTuple):
-    """What a likelihood adds to the result."""
-
-    sigma2: jax.Array
-    V: jax.Array
-    tau2: jax.Array | None = None
-    theta: jax.Array | None = None
 
 
 @record
@@ -50,8 +42,8 @@ class Gaussian:
         return False
 
     @property
-    def elbo_rises(self) -> bool:
-        return True
+    def watches_alpha(self) -> bool:
+        return False
 
     @property
     def elbo_is_stationary(self) -> bool:
@@ -89,6 +81,7 @@ class Gaussian:
         return Assessment(
             parameters=None if self.bounds is None else following,
             elbo=elbo,
+            elbo_rose=jnp.array(True),
             size=jnp.abs(elbo) + data.yty / self.sigma2 + shares.lbf.sum(),
             gain=data.n / 4 * (following / self.sigma2 - 1) ** 2,
             diverged=diverged,
@@ -109,12 +102,10 @@ class Gaussian:
         lower, upper = self.bounds or (self.sigma2, self.sigma2)
         return jnp.where(sigma2 <= lower, lower, jnp.where(sigma2 >= upper, upper, sigma2))
 
-    def resume(self, V: jax.Array, sigma2: jax.Array) -> jax.Array:
-        """Undo what `report` did to the V of an earlier fit, whose σ² this is."""
-        return V
+    def resume(self, V: jax.Array, sigma2: jax.Array) -> tuple[jax.Array, Any]:
+        return V, dataclasses.replace(self, sigma2=sigma2).start()
 
     def report(self, state: State, posterior: Posterior) -> Noise:
-        """Describe the fit, of which `posterior` holds every effect."""
         return Noise(self.given(self.reported(state)).sigma2, state.effects.V)
 
     @staticmethod

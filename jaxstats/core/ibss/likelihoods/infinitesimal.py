@@ -8,7 +8,8 @@ import jax.numpy as jnp
 
 from jaxstats.core.ibss.effect import total
 from jaxstats.core.ibss.evidence import second_moments
-from jaxstats.core.ibss.likelihoods.gaussian import Gaussian, Noise, Share
+from jaxstats.core.ibss.likelihoods.gaussian import Gaussian, Share
+from jaxstats.core.ibss.likelihoods.reporting import Noise
 from jaxstats.core.ibss.loop import State
 from jaxstats.core.ibss.operators import Spectral
 from jaxstats.core.ibss.protocols import Assessment, Posterior
@@ -29,8 +30,8 @@ class Infinitesimal(Gaussian):
         return True
 
     @property
-    def elbo_rises(self) -> bool:
-        return False
+    def watches_alpha(self) -> bool:
+        return True
 
     @property
     def elbo_is_stationary(self) -> bool:

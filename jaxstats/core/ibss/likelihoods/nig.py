@@ -10,7 +10,8 @@ import jax.numpy as jnp
 
 from jaxstats.core.ibss.effect import log_bayes_factors
 from jaxstats.core.ibss.evidence import NormalEvidence, second_moments
-from jaxstats.core.ibss.likelihoods.gaussian import Gaussian, Noise, Share
+from jaxstats.core.ibss.likelihoods.gaussian import Gaussian, Share
+from jaxstats.core.ibss.likelihoods.reporting import Noise
 from jaxstats.core.ibss.loop import State
 from jaxstats.core.ibss.protocols import Assessment, Conditional, Posterior
 from jaxstats.core.numerics import divide, record, static
@@ -54,8 +55,8 @@ class NormalInverseGamma(Gaussian):
     single: bool = static()  # with one effect, the objective is the exact marginal likelihood
 
     @property
-    def elbo_rises(self) -> bool:
-        return self.single
+    def watches_alpha(self) -> bool:
+        return not self.single
 
     @property
     def elbo_is_stationary(self) -> bool:
@@ -85,8 +86,8 @@ class NormalInverseGamma(Gaussian):
         usual = super().assess(b, others_fitted, shares)
         return usual._replace(parameters=sigma2, elbo=elbo, gain=jnp.zeros_like(elbo))
 
-    def resume(self, V: jax.Array, sigma2: jax.Array) -> jax.Array:
-        return V * self.data.y_variance / sigma2
+    def resume(self, V: jax.Array, sigma2: jax.Array) -> tuple[jax.Array, Any]:
+        return V * self.data.y_variance / sigma2, sigma2
 
     def report(self, state: State, posterior: Posterior) -> Noise:
         effects: Any = state.effects
