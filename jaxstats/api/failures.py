@@ -36,6 +36,10 @@ class FailedTraitWarning(UserWarning):
     """Some traits of a batch could not be fitted."""
 
 
+class MismatchWarning(UserWarning):
+    """Some variables were left out of a fit, because their z contradicts the LD."""
+
+
 def check_status(function: str, code: Any) -> None:
     """Warn of an unconverged result and raise on a failed one."""
     status = Status(int(code))

@@ -87,7 +87,7 @@ def _qr_jvp(primals: _One, tangents: _One) -> tuple[Pair, Pair]:
     pivots = jnp.abs(jnp.diagonal(triangle))
     free = pivots > 100 * _eps(pivots) * pivots.max()
     regular = jnp.where(free[:, None] & free, triangle, jnp.eye(len(free), dtype=pivots.dtype))
-    step = tangents[0] @ (_inverse(regular) * free)
+    step = tangents[0] @ (invert_upper(regular) * free)
     within = basis.T @ step
     spin = jnp.tril(within, -1) - jnp.tril(within, -1).T
     return (basis, triangle), (step + basis @ (spin - within), (within - spin) @ triangle)
@@ -104,21 +104,22 @@ def cholesky(matrix: jax.Array) -> jax.Array:
 @with_own_settings
 def _cholesky_jvp(primals: _One, tangents: _One) -> Pair:
     root = cholesky(*primals)
-    inverse = _inverse(root.T)
+    inverse = invert_upper(root.T)
     change = inverse.T @ tangents[0] @ inverse
     return root, root @ (jnp.tril(change) + jnp.tril(change, -1)) / 2
 
 
 @jax.custom_jvp
-def _inverse(upper: jax.Array) -> jax.Array:
+def invert_upper(upper: jax.Array) -> jax.Array:
+    """Invert an upper triangular matrix."""
     inverse: jax.Array = linalg.invert_upper(upper)
     return inverse
 
 
-@_inverse.defjvp
+@invert_upper.defjvp
 @with_own_settings
 def _inverse_jvp(primals: _One, tangents: _One) -> Pair:
-    inverse = _inverse(*primals)
+    inverse = invert_upper(*primals)
     return inverse, -inverse @ tangents[0] @ inverse
 
 

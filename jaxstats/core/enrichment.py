@@ -62,6 +62,7 @@ class RssKeywords(FitKeywords, total=False):
 
     z_method: ZMethod
     check_ld: bool
+    panel_size: Any
     var_y: Any
     prior_variance: Any
 

@@ -24,12 +24,25 @@ class TraitColumns:
         self.count, self.many = len(self.values), np.ndim(given) == 2
 
     def staged(
-        self, kernel: Any, trait: Callable[[int], Any], shared: Any, options: SusieOptions
+        self,
+        kernel: Any,
+        trait: Callable[[int], Any],
+        shared: Any,
+        options: SusieOptions,
+        without: Any = None,
     ) -> Staged:
         """Describe the fitting of these traits."""
         count = self.count if self.many else None
         return Staged(
-            kernel, trait, shared, options, self._matrix.p, self.names, count, self.labels
+            kernel,
+            trait,
+            shared,
+            options,
+            self._matrix.p,
+            self.names,
+            count,
+            self.labels,
+            without=without,
         )
 
     def by_variable(self, name: str, given: Any) -> Array:
@@ -38,6 +51,14 @@ class TraitColumns:
         values = as_array(name, align(name, given, self.labels, "the traits", axis=1), 1, 2)
         require_length(name, values, self._matrix.p, f"variables of {self._owner}")
         return values.reshape(len(values), -1).T
+
+    def is_by_variable(self, given: Any) -> bool:
+        """Whether an input that may have an entry for each trait has one for each variable."""
+        if np.ndim(given) != 1 or np.size(given) == 1:
+            return bool(np.ndim(given) == 2)
+        if (labels := labels_of(given)) is not None and self.labels is not None:
+            return set(labels) != set(self.labels)
+        return not (self.many and len(given) == self.count)
 
     def by_trait(self, name: str, given: Any, least: float = -math.inf) -> Any:
         """Return a function that gives trait i's number, or None if there is none."""

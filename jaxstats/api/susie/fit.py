@@ -39,11 +39,11 @@ class SusieFit(SusieFields[Array, float, int, bool]):
         status: How the fit ended.
         sets: The credible sets, purest first.
         set_correlation: Between their most probable variables, shape (sets, sets).
-        excluded: The indices of the variables left out for a NaN z or NaN LD.
+        excluded: The indices of the variables left out: for a NaN z or NaN LD, or as suspects.
         names: The variables' labels, if the input had any.
         covariate_names: Those of the covariates.
         reason: Why the status is not OK.
-        suspects: The variables at which z contradicts R.
+        suspects: The variables whose z has the wrong sign for R. A good fit left them out.
     """
 
     intercept: float
@@ -158,8 +158,14 @@ class SusieFit(SusieFields[Array, float, int, bool]):
             ]
             summary = f"coverage {found.coverage:.3f}, purity {found.purity:.2f}"
             lines.append(f"  set {number}: {summary}: {listing(members)}")
-        if len(self.excluded):
-            lines.append(f"  left out for NaN z or LD: {describe(self.excluded, self.names)}")
+        if self.panel_size is not None and self.panel_size < np.inf:
+            lines.append(f"  allows for the LD error of a panel of {self.panel_size:,.0f}")
+        if self.n_min != self.n_max:
+            lines.append(f"  allows for sample sizes from {self.n_min:,.0f} to {self.n_max:,.0f}")
+        if self.suspects:
+            lines.append(f"  left out for contradicting R: {describe(self.suspects, self.names)}")
+        if len(missing := np.setdiff1d(self.excluded, self.suspects)):
+            lines.append(f"  left out for NaN z or LD: {describe(missing, self.names)}")
         return "\n".join(lines)
 
     def _without_null(self) -> tuple[Array, ...]:

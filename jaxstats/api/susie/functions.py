@@ -48,6 +48,7 @@ class _SusieSs(SusieKeywords, total=False):
 class _SusieRss(SusieKeywords, total=False):
     shat: Data | None
     var_y: Data | None
+    frequencies: tuple[Data, Data] | None
     z_method: ZMethod
     check_ld: bool
     prior_variance: float | None
@@ -115,29 +116,49 @@ def susie_ss(
 
 @overload
 def susie_rss(
-    z: _Trait, R: Data | LD, n: Data | None = None, **options: Unpack[_SusieRss]
+    z: _Trait,
+    R: Data | LD,
+    n: Data | None = None,
+    panel_size: float | None = None,
+    **options: Unpack[_SusieRss],
 ) -> SusieFit: ...
 @overload
 def susie_rss(
-    z: _Traits, R: Data | LD, n: Data | None = None, **options: Unpack[_SusieRss]
+    z: _Traits,
+    R: Data | LD,
+    n: Data | None = None,
+    panel_size: float | None = None,
+    **options: Unpack[_SusieRss],
 ) -> SusieFits: ...
 @overload
 def susie_rss(
-    *, R: Data | LD, n: Data | None = None, bhat: _Trait, **options: Unpack[_SusieRss]
+    *,
+    R: Data | LD,
+    n: Data | None = None,
+    panel_size: float | None = None,
+    bhat: _Trait,
+    **options: Unpack[_SusieRss],
 ) -> SusieFit: ...
 @overload
 def susie_rss(
-    *, R: Data | LD, n: Data | None = None, bhat: _Traits, **options: Unpack[_SusieRss]
+    *,
+    R: Data | LD,
+    n: Data | None = None,
+    panel_size: float | None = None,
+    bhat: _Traits,
+    **options: Unpack[_SusieRss],
 ) -> SusieFits: ...
 @explained_by(core.susie_rss, keywords=SusieKeywords)
 def susie_rss(
     z: _Traits | Data | None = None,
     R: Data | LD | None = None,
     n: Data | None = None,
+    panel_size: float | None = None,
     *,
     bhat: _Traits | Data | None = None,
     shat: Data | None = None,
     var_y: Data | None = None,
+    frequencies: tuple[Data, Data] | None = None,
     z_method: ZMethod = "wald",
     check_ld: bool = True,
     prior_variance: float | None = None,
@@ -146,15 +167,19 @@ def susie_rss(
     """Fit SuSiE to summary statistics. Returns a `SusieFit`, or `SusieFits` for many traits.
 
     Args:
-        z: Shape (p,), or (p, traits). Then `n` and `var_y` may have an entry for each trait.
+        z: Shape (p,), or (p, traits). Then `var_y` may have an entry for each trait.
             A variable whose z is NaN is left out.
         R: The signed correlations between variables, shape (p, p), or an `LD`.
-        check_ld: Refuse z that contradict R.
+        n: The number of samples: one, one for each variable, one for each trait, or shape
+            (p, traits). Without it, effects are taken to be small.
+        check_ld: Refuse z that contradict R, and leave out a few variables whose sign does.
 
     >>> susie_rss([6.0, 5.5, 0.3], [[1, 0.9, 0], [0.9, 1, 0], [0, 0, 1]], 1000).pip.round(2)
     array([0.93, 0.07, 0.  ])
     """
-    locus = SummaryLocus(z, R, n, bhat, shat, var_y, z_method, check_ld, prior_variance)
+    locus = SummaryLocus(
+        z, R, n, panel_size, bhat, shat, var_y, frequencies, z_method, check_ld, prior_variance
+    )
     return fit_locus(locus, options).announced("susie_rss")
 
 

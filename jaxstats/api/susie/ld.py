@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxstats.api.arrays import Array, Data
+from jaxstats.api.arrays import Array, Data, require_number
 from jaxstats.api.labels import describe
 from jaxstats.api.susie.matrix import ROUNDING, SymmetricMatrix
 
@@ -16,9 +16,11 @@ class LD(SymmetricMatrix):
         R: Signed correlations, shape (p, p). A DataFrame's labels name the variables.
             Rows of NaN, as constant variants give, are left out of every fit.
         names: The variables' names, if `R` is a plain array.
+        panel_size: The number of samples that R was computed from, as `susie_rss` takes it.
     """
 
-    def __init__(self, R: Data, names: Any = None) -> None:
+    def __init__(self, R: Data, names: Any = None, panel_size: float | None = None) -> None:
+        self.panel_size = checked_panel_size(panel_size)
         if names is not None:
             import pandas as pd
 
@@ -38,6 +40,13 @@ class LD(SymmetricMatrix):
                 f"{describe(wrong, self.names)}. Pass correlations, not covariances, "
                 "and NaN for a constant variant."
             )
+
+
+def checked_panel_size(size: Any) -> float | None:
+    """Refuse a size that no panel has."""
+    if size is None:
+        return None
+    return require_number("panel_size", size, lambda x: x > 2, "above 2, or math.inf for exact LD")
 
 
 def as_ld(R: Any) -> LD:

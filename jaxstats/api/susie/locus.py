@@ -22,6 +22,7 @@ class Staged:
     traits: int | None = None  # None for a single trait, given as a vector
     trait_names: Labels = None
     covariate_names: Labels = None
+    without: Callable[[Any, int], Any] | None = None  # leaves a variable out of such a trait
 
 
 class Locus(Protocol):

@@ -1,6 +1,7 @@
 """A locus of summary statistics."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,12 @@ from jaxstats.api.arrays import Array, require_number
 from jaxstats.api.labels import Labels, describe
 from jaxstats.api.staging import pad
 from jaxstats.api.susie.columns import TraitColumns
-from jaxstats.api.susie.ld import LD, as_ld
+from jaxstats.api.susie.ld import LD, as_ld, checked_panel_size
 from jaxstats.api.susie.locus import Staged
 from jaxstats.api.susie.options import POSITIVE, check_options
-from jaxstats.core.ibss.association import Association, ReferenceLD
+from jaxstats.core.ibss.association import Association
 from jaxstats.core.ibss.kernels import fit_association
-from jaxstats.core.ibss.models import association_options, require_one_statistic
+from jaxstats.core.ibss.models import association_options, reference_ld, require_one_statistic
 from jaxstats.core.ibss.options import SusieKeywords
 
 
@@ -25,9 +26,11 @@ class SummaryLocus:
     z: Any = None
     R: Any = None
     n: Any = None
+    panel_size: float | None = None
     bhat: Any = None
     shat: Any = None
     var_y: Any = None
+    frequencies: tuple[Any, Any] | None = None
     z_method: str = "wald"
     check_ld: bool = True
     prior_variance: float | None = None
@@ -41,11 +44,15 @@ class SummaryLocus:
             raise ValueError(
                 f"shat has {len(errors)} columns and bhat {traits.count}. They must agree."
             )
-        n, var_y = traits.by_trait("n", self.n, 2), traits.by_trait("var_y", self.var_y, 0)
+        (n, n_rank), var_y = (
+            _sample_sizes(traits, self.n, ld),
+            traits.by_trait("var_y", self.var_y, 0),
+        )
+        study, panel = _frequencies(traits, self.frequencies, ld)
         if (variance := self.prior_variance) is not None:
             variance = require_number("prior_variance", variance, *POSITIVE)
         checked = check_options(options, ld.p, traits.names)
-        chosen = association_options(checked, self.n is not None, variance)
+        chosen = association_options(checked, n_rank, variance)
 
         def trait(i: int) -> Association:
             z, shat = traits.values[i], None
@@ -59,10 +66,49 @@ class SummaryLocus:
                     "Every variable with a prior weight is left out. Check z and R for NaN."
                 )
             spectrum = ld.spectrum(~np.isnan(z)) if chosen.infinitesimal else None
-            return Association(z, n(i), shat, var_y(i), spectrum, self.z_method)
+            return Association(z, n(i), shat, var_y(i), study, spectrum, self.z_method)
 
-        reference = ReferenceLD(ld.matrix, bool(self.check_ld))
-        return traits.staged(fit_association, trait, reference, chosen)
+        def without(trait: Association, variable: int) -> Association:
+            z = np.where(np.arange(len(trait.z)) == variable, np.nan, trait.z)
+            spectrum = ld.spectrum(~np.isnan(z)) if chosen.infinitesimal else None
+            return dataclasses.replace(trait, z=z, spectrum=spectrum)
+
+        size = ld.panel_size if self.panel_size is None else checked_panel_size(self.panel_size)
+        reference = reference_ld(ld.matrix, size, panel, self.check_ld)
+        return traits.staged(fit_association, trait, reference, chosen, without)
+
+
+def _sample_sizes(
+    traits: TraitColumns, given: Any, ld: LD
+) -> tuple[Callable[[int], Any], int | None]:
+    """Return a function that gives trait i's n, and its rank. Equal sizes count as one."""
+    if not traits.is_by_variable(given):
+        return traits.by_trait("n", given, 2), None if given is None else 0
+    sizes = traits.by_variable("n", given)
+    if len(sizes) not in (1, traits.count):
+        raise ValueError(f"n has {len(sizes)} columns and z {traits.count}. They must agree.")
+    counted = ~np.isnan(traits.values) & ld.usable
+    sizes = np.where(counted, sizes, 0)
+    if len(wrong := np.flatnonzero((counted & ~((sizes > 2) & (sizes < np.inf))).any(0))):
+        raise ValueError(
+            f"n must be a finite number above 2, but it is not at {describe(wrong, traits.names)}. "
+            "Set z to NaN to leave a variable out."
+        )
+    most = sizes.max(1)
+    if (~counted | (sizes == most[:, None])).all():
+        return lambda i: float(most[i]), 0
+    return lambda i: pad(sizes[i], len(ld.matrix)), 1
+
+
+def _frequencies(traits: TraitColumns, given: Any, ld: LD) -> list[Any]:
+    if given is None:
+        return [None, None]
+    if len(given) != 2:
+        raise ValueError("frequencies must be a pair: those of the study, and those of the panel.")
+    both = [traits.by_variable("frequencies", each)[0] for each in given]
+    if (np.abs(np.array(both) - 0.5) > 0.5).any():
+        raise ValueError("frequencies must be between 0 and 1. Pass NaN for one that is unknown.")
+    return [pad(each, len(ld.matrix), np.nan) for each in both]
 
 
 def _checked_errors(shat: Array, names: Labels) -> Array:

@@ -13,10 +13,8 @@ from jaxstats.api.susie.fit import CredibleSet, SusieFit
 from jaxstats.api.susie.ld_check import explain
 from jaxstats.api.susie.locus import Staged
 from jaxstats.core import Status
-from jaxstats.core.compiling import compiled_quickly
 from jaxstats.core.ibss.kernels import Fitted
 from jaxstats.core.ibss.result import SusieFields
-from jaxstats.core.ld.consistency import judge_windows
 
 _AXES = {
     field.name: getattr(field.type, "__metadata__", ()) for field in dataclasses.fields(SusieFields)
@@ -31,13 +29,12 @@ def allocate(staged: Staged, count: int) -> Array:
 
 
 def unpack(staged: Staged, fitted: Fitted, storage: Array) -> SusieFit:
-    """Judge z against the LD, and convert the result. Its large fields go into `storage`."""
-    windows, p = fitted.windows, staged.p
-    if windows is not None and (verdict := compiled_quickly(judge_windows)(windows)).refused:
-        reason, suspects = explain(verdict, windows, staged.names)
-        refused = failed_fit(staged, Status.LD_MISMATCH, reason)
-        return dataclasses.replace(refused, suspects=suspects)
-    result = jax.tree.map(np.asarray, fitted.result)
+    """Convert a result. Its large fields go into `storage`."""
+    (result, verdict), p = jax.tree.map(np.asarray, fitted), staged.p
+    if verdict is not None and verdict.refused:
+        refused = failed_fit(staged, Status.LD_MISMATCH, explain(verdict, staged.names))
+        lone = not (verdict.squared or verdict.scrambled)
+        return dataclasses.replace(refused, suspects=[int(verdict.suspect)] * lone)
     if (status := Status(int(result.status))) > Status.NOT_CONVERGED:
         return failed_fit(staged, status, REASONS[status])
 

@@ -19,6 +19,8 @@ _LAG = 0.01
 # The ELBO is flat at its maximum: a gain of 1e-12 leaves the estimates right to about 1e-6. A
 # tolerance that small asks for more, so sweeps that remain go on to a far smaller gain.
 _POLISH_BELOW, _POLISH_TO = 1e-10, 1e-19
+# Without a rising ELBO, a marginal effect can come and go for ever. From then on none returns.
+_SETTLED_AFTER = 50
 
 
 class Effect(NamedTuple):
@@ -42,6 +44,7 @@ class State(NamedTuple):
     niter: jax.Array
     status: jax.Array
     finished: jax.Array
+    elbo_rose: jax.Array
 
 
 def start(model: Model, L: int, shape: tuple[int, ...], watch_alpha: bool) -> State:
@@ -63,6 +66,7 @@ def start(model: Model, L: int, shape: tuple[int, ...], watch_alpha: bool) -> St
         niter=jnp.int32(0),
         status=jnp.int32(Status.NOT_CONVERGED),
         finished=jnp.array(False),
+        elbo_rose=jnp.array(True),
     )
 
 
@@ -90,10 +94,12 @@ def _sweep(model: Model, state: State, tol: ArrayLike) -> State:
     if likelihood.gram_moves:
         old = old._replace(fitted=jax.vmap(likelihood.gram.times)(old.b))
 
+    settled = ~state.elbo_rose & (state.niter >= _SETTLED_AFTER)
+
     def step(running: _Running, effect: Effect) -> tuple[_Running, _Refitted]:
         others, fitted = running.b - effect.b, running.fitted - effect.fitted
         absent = is_null(effect.used)
-        done = _refit(model, effect, others, fitted, running.exhausted & absent, tol)
+        done = _refit(model, effect, others, fitted, (running.exhausted | settled) & absent, tol)
         new = done[0]
         return _Running(others + new.b, fitted + new.fitted, absent & is_null(new.V)), done
 
@@ -108,7 +114,14 @@ def _sweep(model: Model, state: State, tol: ArrayLike) -> State:
     )
     finished = (status > Status.NOT_CONVERGED) | converged & polished
     return State(
-        effects, state.parameters, found.parameters, found.elbo, state.niter + 1, status, finished
+        effects,
+        state.parameters,
+        found.parameters,
+        found.elbo,
+        state.niter + 1,
+        status,
+        finished,
+        found.elbo_rose,
     )
 
 
@@ -120,7 +133,7 @@ def _refit(
     exhausted: jax.Array,
     tol: ArrayLike,
 ) -> _Refitted:
-    """`exhausted` says that the previous effect found nothing in this same evidence."""
+    """`exhausted` says that there is no use in looking for this effect."""
     likelihood, prior, places = model
     sparse = len(places.weights) > SPARSE_FROM
 

@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Unpack, get_args
 
 import chex
@@ -24,9 +25,7 @@ from jaxstats.core.ibss.kernels import (
 from jaxstats.core.ibss.options import SusieKeywords, SusieOptions, parse_options
 from jaxstats.core.ibss.result import SusieResult
 from jaxstats.core.ibss.samples import gram_pays, prepare_samples
-from jaxstats.core.ld.consistency import judge_windows
 from jaxstats.core.numerics import center, floats
-from jaxstats.core.status import Status
 
 Family = Literal["gaussian", "binomial"]
 takes_options = functools.partial(explained_by, SusieOptions, keywords=SusieKeywords)
@@ -90,10 +89,12 @@ def susie_rss(
     z: ArrayLike | None = None,
     R: ArrayLike | None = None,
     n: ArrayLike | None = None,
+    panel_size: ArrayLike | None = None,
     *,
     bhat: ArrayLike | None = None,
     shat: ArrayLike | None = None,
     var_y: ArrayLike | None = None,
+    frequencies: tuple[ArrayLike, ArrayLike] | None = None,
     z_method: ZMethod = "wald",
     check_ld: bool = True,
     prior_variance: ArrayLike | None = None,
@@ -104,10 +105,16 @@ def susie_rss(
     Args:
         z: Shape (p,). A variable whose z is NaN is left out.
         R: The correlations between variables, shape (p, p), symmetric and finite.
-        n: The number of samples. Without it, effects are taken to be small.
+        n: The number of samples: one, or one for each variable. Without it, effects are taken to
+            be small.
         bhat: Marginal effects, with `shat` in place of `z`.
         shat: Their standard errors.
         var_y: The variance of the outcome. It puts coefficients in the units of the data.
+        panel_size: The number of samples that R was computed from. The fit allows for that error,
+            or for a greater one that the data show. None goes by the data alone, and `math.inf`
+            takes R as exact.
+        frequencies: The allele frequencies of the study, and those of the panel for the alleles
+            that R counts, each of shape (p,). They show how far the two populations differ.
         z_method: "wald" for t-statistics, "score" for √(n − 1) times a correlation. Static.
         check_ld: Set the status to `LD_MISMATCH` if z contradicts R. Static.
         prior_variance: Without `n`, the effects' prior variance on the scale of z. Default: 50.
@@ -115,9 +122,17 @@ def susie_rss(
     if R is None:
         raise ValueError("R is required: pass the correlations between the variables.")
     require_one_statistic(z, bhat, shat, z_method)
-    trait = Association(bhat if z is None else z, n, shat, var_y, z_method=z_method)
-    chosen = association_options(options, n is not None, prior_variance)
-    return _susie_rss(trait, ReferenceLD(R, check_ld), chosen)
+    study, panel = frequencies or (None, None)
+    n = jnp.asarray(n) if isinstance(n, Sequence) else n
+    trait = Association(bhat if z is None else z, n, shat, var_y, study, z_method=z_method)
+    chosen = association_options(options, None if n is None else jnp.ndim(n), prior_variance)
+    return _susie_rss(trait, reference_ld(R, panel_size, panel, check_ld), chosen)
+
+
+def reference_ld(R: Any, panel_size: Any, frequency: Any, check: bool) -> ReferenceLD:
+    """Describe the LD. One that is known to be exact needs no model of its error."""
+    exact = isinstance(panel_size, float) and panel_size == math.inf
+    return ReferenceLD(R, panel_size, frequency, bool(check), exact)
 
 
 def require_one_statistic(z: Any, bhat: Any, shat: Any, z_method: str) -> None:
@@ -152,10 +167,11 @@ def takes_saddlepoint(options: SusieOptions, intercept: bool, family: str) -> bo
 
 
 def association_options(
-    keywords: Mapping[str, Any], n_known: bool, prior_variance: ArrayLike | None
+    keywords: Mapping[str, Any], n_rank: int | None, prior_variance: ArrayLike | None
 ) -> SusieOptions:
-    """Parse the options of `susie_rss`, which has defaults of its own."""
-    chosen = {"estimate_residual_variance": False, "max_iter": 50, **keywords}
+    """Parse the options of `susie_rss`, whose defaults differ. `n_rank` is None without n."""
+    n_known = n_rank is not None
+    chosen = {"estimate_residual_variance": False, **keywords}
     if n_known and prior_variance is not None:
         raise ValueError("prior_variance is for fits without n. Use scaled_prior_variance.")
     if not n_known:
@@ -165,6 +181,8 @@ def association_options(
     options = parse_options(chosen)
     if not n_known and (options.estimate_residual_variance or options.nig):
         raise ValueError("The residual variance cannot be estimated without n. Pass n.")
+    if n_rank and (options.nig or options.infinitesimal):
+        raise ValueError('"NIG" and "inf" need one n for all variables. Leave them out.')
     return options
 
 
@@ -204,11 +222,6 @@ def _susie_rss(*inputs: Any) -> SusieResult:
     def fit(trait: Association, reference: ReferenceLD, options: SusieOptions) -> SusieResult:
         if trait.shat is not None:  # it holds bhat so far
             trait = dataclasses.replace(trait, z=jnp.divide(*floats(trait.z, trait.shat)))
-        result, windows = fit_association(trait, reference, options)
-        if windows is None:
-            return result
-        refused = judge_windows(windows).refused
-        status = jnp.where(refused, jnp.int32(Status.LD_MISMATCH), result.status)
-        return dataclasses.replace(result, status=status)
+        return fit_association(trait, reference, options).result
 
     return guard_derivatives(fit, *inputs)

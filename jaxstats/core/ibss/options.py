@@ -69,7 +69,8 @@ class SusieOptions:
     """SuSiE's options. In the core the static ones recompile, and the others can be traced.
 
     Attributes:
-        L: The most effects. Default: 10. Static.
+        L: The most effects. Default: 10, which the everyday functions double, up to 80, while a fit
+            uses them all. Static.
         standardize: Scale the columns to unit variance. Default: True. Static.
         estimate_prior_variance: Learn each effect's prior variance. Default: True. Static.
         estimate_prior_method: How: "optim" (the default) maximises the Bayes factor, "EM" takes
@@ -102,7 +103,7 @@ class SusieOptions:
         prior_tol: The scaled prior variance below which an effect is null. Default: 1e-9.
         coverage: The probability of a credible set. Default: 0.95.
         min_abs_corr: The least absolute correlation allowed within a set. Default: 0.5.
-        max_iter: The most sweeps. Default: 100, or 50 for `susie_rss`.
+        max_iter: The most sweeps. Default: 1,000.
         tol: The change in a sweep at which the fit has converged. Default: 1e-4; 1e-6 for "NIG".
     """
 
@@ -130,7 +131,7 @@ class SusieOptions:
     prior_tol: ArrayLike = 1e-9
     coverage: ArrayLike = 0.95
     min_abs_corr: ArrayLike = 0.5
-    max_iter: ArrayLike = 100
+    max_iter: ArrayLike = 1000
     tol: ArrayLike = 1e-4
 
     def effects(self, p: int) -> int:

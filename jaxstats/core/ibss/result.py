@@ -34,6 +34,10 @@ class SusieFields(Generic[Values, Number, Count, Flag]):
         coef: Posterior mean coefficients of the original columns, theta included, shape (p,).
         covariate_coef: Those of the covariates.
         x_scale: What each column was divided by, shape (p,).
+        panel_size: For summary statistics, the effective size of the LD panel that was allowed
+            for. Infinite where R was taken as exact.
+        n_min: The least sample size of any variable, for summary statistics with `n`.
+        n_max: The greatest.
         elbo: The final value of the objective.
         niter: The number of sweeps.
         converged: Whether they were enough.
@@ -53,6 +57,9 @@ class SusieFields(Generic[Values, Number, Count, Flag]):
     coef: Annotated[Values, "variables"]
     covariate_coef: Annotated[Values, "covariates"]
     x_scale: Annotated[Values, "variables"]
+    panel_size: Number | None
+    n_min: Number | None
+    n_max: Number | None
     elbo: Number
     niter: Count
     converged: Flag

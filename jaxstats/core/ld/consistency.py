@@ -1,93 +1,95 @@
-"""Judge z against LD near the variables that a fit relies on, with no O(p³) step."""
+"""Find the mistakes that no model of the LD's error can absorb: r², the order, the alleles."""
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.scipy.special import ndtr
 
 from jaxstats.core import control, linalg
-from jaxstats.core.compiling import kernel
-from jaxstats.core.ld.likelihood import MISMATCH, log_likelihoods, unrelated_log_likelihood
-from jaxstats.core.ld.windows import Windows
+from jaxstats.core.ld.leads import WINDOW, Leads, Scores
 
-# Gains in log likelihood that refuse a locus.
-_FLIP_GAIN = 11  # from negating the lead's z
-_NOISE_GAIN = 7  # from letting the share of unexplained noise exceed _TOLERATED
-_UNRELATED_GAIN = 10  # from ignoring R altogether
-_WEAK, _WEAK_LEAD_GAIN = 3, 3  # the |z| below which a lead is weak, and what each one adds to that
-_ROOT_GAIN = 8  # from taking the square root of each correlation
-_TOLERATED = 0.3
-_PANEL = 500  # the smallest reference panel that is allowed for
-_SLACK = 0.05  # the share of unexplained noise at which the first look is taken
+_FLIPPED = 1.7  # the misfit that negating a lead's z removes, over the misfit that is left
+_LEAST_VARIABLES = 5  # among fewer, a flip looks like a second effect
+_SCRAMBLED, _SCRAMBLED_EVIDENCE = 0.35, 5  # the share of signs that disagree, and its log odds
+_ROWS = 8  # of R, that are searched for the marks of r²
 
 
 class Verdict(NamedTuple):
     """What is wrong, if anything."""
 
-    refused: jax.Array  # ()
-    squared: jax.Array  # () R holds r² or |r|
-    flip_gain: jax.Array  # (leads,) positive where a lead's z has the wrong sign
-    noisy: jax.Array  # (leads,) its neighbours' z contradict R
+    squared: jax.Array  # R holds r² or |r|
+    scrambled: jax.Array  # z is in another order, or many alleles are not aligned
+    flipped: jax.Array  # the z of `suspect` has the wrong sign
+    suspect: jax.Array  # that variable, or else the strongest
+
+    @property
+    def refused(self) -> jax.Array:
+        """Whether anything is."""
+        return self.squared | self.scrambled | self.flipped
 
 
-@kernel()
-def judge_windows(windows: Windows) -> Verdict:
-    """Test each window. One Cholesky factor clears those that plainly fit."""
-    leads, width = windows.z.shape
-
-    def judge(i: jax.Array, verdict: Verdict) -> Verdict:
-        R, z = windows.R[i], windows.z[i]
-        # A panel's error in R, times the signal, adds to the noise in z.
-        is_lead = jnp.arange(width) < windows.filled
-        z /= jnp.sqrt(1 + (z**2 * is_lead).sum() / _PANEL)
-        real = (z != 0).sum().astype(z.dtype)
-        typical = real + 2 * jnp.sqrt(2 * real)  # a χ²'s mean plus two sd
-        scores = jnp.stack([z, jnp.where(jnp.arange(width) == 0, -z, z)])
-        (misfit, flipped_misfit), volume = _given_leads(R, scores, windows.filled)
-
-        def closely() -> tuple[jax.Array, jax.Array]:
-            given, flipped = log_likelihoods(R, scores, windows.filled)
-            tolerated = given[MISMATCH <= _TOLERATED].max()
-            noisy = given.max() - tolerated > _NOISE_GAIN
-            # A fit puts weak leads just where a panel errs most, so their misfit is excused.
-            excused = _WEAK_LEAD_GAIN * (is_lead & (jnp.abs(z) < _WEAK)).sum()
-            noisy |= unrelated_log_likelihood(z) - given.max() > _UNRELATED_GAIN + excused
-            return flipped.max() - given.max() - _FLIP_GAIN, noisy
-
-        def root_fits_better() -> jax.Array:
-            (root_misfit, _), root_volume = _given_leads(
-                jnp.sqrt(jnp.abs(R)), scores, windows.filled
-            )
-            gain = (misfit + volume - root_misfit - root_volume) / 2
-            return jnp.logical_and(gain > _ROOT_GAIN, root_misfit < typical)
-
-        plain = (misfit < typical) & (misfit < flipped_misfit + 1)
-        gain, noisy = control.cond(
-            plain, lambda: (jnp.zeros_like(misfit), jnp.array(False)), closely
-        )
-        squared = verdict.squared | control.cond(
-            windows.unsigned, root_fits_better, lambda: jnp.array(False)
-        )
-        return Verdict(
-            verdict.refused | squared | noisy | (gain > 0),
-            squared,
-            verdict.flip_gain.at[i].set(gain),
-            verdict.noisy.at[i].set(noisy),
-        )
-
-    nothing = jnp.zeros(leads, windows.z.dtype), jnp.zeros(leads, bool)
-    first = Verdict(windows.folded | windows.scrambled, windows.folded, *nothing)
-    verdict: Verdict = control.fori_loop(jnp.int32(0), windows.filled, judge, first)
-    return verdict
+def judge(scores: Scores, leads: Leads) -> Verdict:
+    """Check z against the LD, in time that grows only with p."""
+    gains = control.fori_loop(
+        0,
+        leads.found.sum(),
+        lambda k, gains: gains.at[k].set(_flip_gain(scores, leads, k)),
+        jnp.zeros_like(leads.factor[:, 0]),
+    )
+    gains = jnp.where(gains > _FLIPPED, gains, 0)
+    flipped = gains.any() & (scores.present.sum() >= _LEAST_VARIABLES)
+    return Verdict(_squared(scores), _scrambled(scores), flipped, leads.variables[gains.argmax()])
 
 
-def _given_leads(R: jax.Array, scores: jax.Array, leads: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Return z'Σ⁻¹z for each candidate z, and log det Σ, when only the leads have effects."""
-    width = len(R)
-    effects = R * (jnp.arange(width) < leads)
-    covariance = (1 - _SLACK) * R + _SLACK * jnp.eye(width, dtype=R.dtype)
-    covariance += jnp.maximum((scores**2).max(), 1) * effects @ effects.T
+def _flip_gain(scores: Scores, leads: Leads, k: jax.Array) -> jax.Array:
+    """Let this lead and the earlier ones have any effect, and try both signs of its z."""
+    places = jnp.arange(len(leads.variables))
+    priority = jnp.abs(scores.row(leads.variables[k]))
+    near, real = scores.window(
+        priority.at[leads.variables].max(leads.found * (20.0 - places).astype(priority.dtype))
+    )
+    R, z, order = scores.gram.correlation(near, near), scores.z[near], jnp.arange(len(near))
+    effects = R * (order <= k)
+    covariance = R + jnp.diag(scores.noise[near] + 0.03)
+    covariance += jnp.maximum(4 * z[0] ** 2, 200) * effects @ effects.T
     # The last rows of the bordered matrix's factor are the whitened scores.
-    corner = 1e30 * jnp.eye(len(scores), dtype=R.dtype)
-    factor = linalg.cholesky(jnp.block([[covariance, scores.T], [scores, corner]]))
-    return (factor[width:, :width] ** 2).sum(1), 2 * jnp.log(jnp.diag(factor)[:width]).sum()
+    both, corner = jnp.stack([z, jnp.where(order == k, -z, z)]), 1e30 * jnp.eye(2, dtype=z.dtype)
+    factor = linalg.cholesky(jnp.block([[covariance, both.T], [both, corner]]))
+    given, flipped = (factor[-2:, :-2] ** 2).sum(1)
+    return jnp.divide(given - flipped, flipped + 10 + WINDOW - real.sum().astype(z.dtype))
+
+
+def _scrambled(scores: Scores) -> jax.Array:
+    """Whether the strongest z disagree in sign with their proxies far too often."""
+    z = scores.z / jnp.sqrt(1 + scores.noise)
+    strongest, real = scores.window(jnp.abs(z))
+
+    def ask_proxies(j: jax.Array) -> tuple[jax.Array, jax.Array]:
+        row = jnp.where(jnp.arange(len(z)) == j, 0, scores.row(j))
+        return (row**9 * z).sum(), jnp.abs(row).max()
+
+    vote, closest = jax.lax.map(ask_proxies, strongest)
+    r, own = jnp.minimum(closest, 0.999), z[strongest]
+    honest = jnp.minimum(0.03 + ndtr(-r * jnp.abs(own) / jnp.sqrt(1 - r**2)), _SCRAMBLED)
+    odds = jnp.where(own * vote < 0, _SCRAMBLED / honest, (1 - _SCRAMBLED) / (1 - honest))
+    return (real * jnp.log(odds)).sum() > _SCRAMBLED_EVIDENCE
+
+
+def _squared(scores: Scores) -> jax.Array:
+    """Whether no correlation is negative, and yet they often fall tenfold between neighbours.
+
+    Noise does that where it changes sign. A matrix that is positive by design does not.
+    """
+    index, norm = jnp.arange(len(scores.z), dtype=jnp.int32), scores.gram.inverse_norm
+    last = (index * scores.present).max()
+    rows = jax.vmap(scores.row)(jnp.arange(1, _ROWS + 1, dtype=jnp.int32) * last // (_ROWS + 1))
+
+    def dips() -> jax.Array:
+        adjacent = scores.gram.matrix[index[:-1], index[1:]] * norm[:-1] * norm[1:]
+        low, high = jnp.minimum(rows[:, :-1], rows[:, 1:]), jnp.maximum(rows[:, :-1], rows[:, 1:])
+        linked = (adjacent > 0.1) & (high > 1e-6)
+        count = (linked & (low < 0.1 * adjacent * high)).sum()
+        return (adjacent >= 0).all() & (count > 2 * _ROWS + 0.01 * linked.sum())
+
+    return control.cond((rows >= 0).all(), dips, lambda: jnp.array(False))

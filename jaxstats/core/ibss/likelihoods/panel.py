@@ -1,0 +1,43 @@
+"""LD from a reference panel, whose error is noise that grows with the effects it must explain."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxstats.core.ibss.likelihoods.adjusted import Adjusted
+from jaxstats.core.ibss.likelihoods.reporting import Reporting
+from jaxstats.core.ibss.protocols import Evidence
+from jaxstats.core.ibss.statistics import Statistics
+from jaxstats.core.numerics import divide, record, root_or_zero
+
+# Without it, the strongest effect could split in two, to fit the error beside itself.
+_OWN_ERROR = 1.2
+
+
+@record
+class PanelError(Adjusted):
+    """A `Likelihood` that multiplies an effect's noise by 1 + λ·v.
+
+    λ is the variance of an error in R, and v = b'Rb is the others' signal on the scale of z.
+    """
+
+    rate: jax.Array  # λ, in the units of the data
+    least: jax.Array  # of λ·v, for any effect
+
+    def evidence(self, others: jax.Array, others_fitted: jax.Array) -> Evidence:
+        exact: Any = self.base.evidence(others, others_fitted)
+        trusted = 1 / (1 + jnp.maximum(self.rate * (others * others_fitted).sum(), self.least))
+        tempered: Evidence = exact._replace(
+            score=exact.score * trusted, precision=exact.precision * trusted
+        )
+        return tempered
+
+
+def with_panel_error(base: Reporting, data: Statistics, error: jax.Array) -> PanelError:
+    """Allow for an error of variance λ = `error`. At 0 nothing changes."""
+    zeros = jnp.zeros_like(data.xty)
+    marginal = base.given(base.start()).evidence(zeros, zeros)
+    strongest = (marginal.score * divide(marginal.score, marginal.precision)).max()
+    least = _OWN_ERROR * root_or_zero(error * strongest)
+    return PanelError(base, error > 0, error / data.y_variance, least)
