@@ -3,6 +3,7 @@
 from jaxstats import core as core
 from jaxstats.api.failures import ConvergenceWarning as ConvergenceWarning
 from jaxstats.api.failures import FailedTraitWarning as FailedTraitWarning
+from jaxstats.api.failures import MismatchWarning as MismatchWarning
 from jaxstats.api.lasso import cv_lasso as cv_lasso
 from jaxstats.api.projection import nearest_pd as nearest_pd
 from jaxstats.api.siblings.fit import HalfSiblingFit as HalfSiblingFit

@@ -23,7 +23,7 @@ def assert_close(found, expected, tolerance=1e-5):
         )
 
 
-def check_first_order(function, points, rng):
+def check_first_order(function, points, rng, step=1e-5):
     """Check jvp for each output, and the gradient of a random mixture of them, at each point."""
 
     @jax.jit
@@ -37,7 +37,7 @@ def check_first_order(function, points, rng):
         mixture = jax.tree.map(lambda out: rng.normal(size=out.shape), shapes)
         _, tangent, gradient = both(arguments, direction, mixture)
         given = direction, mixture
-        expected = difference(lambda x, given=given: both(x, *given)[0], arguments, direction)
+        expected = difference(lambda x, given=given: both(x, *given)[0], arguments, direction, step)
         assert_close(tangent, expected)
         assert inner(gradient, direction) == pytest.approx(inner(mixture, expected), rel=1e-5)
 

@@ -170,6 +170,34 @@ def test_infinitesimal_effects_at_a_repeated_eigenvalue(rng):
     assert_close(tangent, difference(function, R, direction), 1e-4)
 
 
+@pytest.mark.parametrize("told", ["nothing", "all"])
+def test_the_error_of_a_panel_and_uneven_samples(rng, told):
+    X = oracles.genotypes(rng, 4150, 100)
+    z = oracles.z_scores(X[:4000], oracles.trait(rng, X[:4000], 2, 0.2)[0])
+    given = {"z": z, "R": np.corrcoef(X[4000:].T), "n": 4000.0}
+    if told == "all":
+        given |= {"n": 4000 * rng.uniform(0.9, 1, 100), "panel_size": 20.0}
+
+    def function(arguments):
+        fit = rss(arguments | {"R": (arguments["R"] + arguments["R"].T) / 2}, L=3)
+        return *outputs(fit), fit.panel_size
+
+    assert function(given)[-1] < 1000
+    check_first_order(function, [given], rng, step=1e-6)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial"])
+def test_outcomes_that_are_not_normal(rng, family):
+    X = (
+        np.c_[oracles.genotypes(rng, 400, 10), rng.random((400, 2)) < 0.01]
+        + rng.random((400, 12)) / 99
+    )
+    y = np.exp(1.2 * X[:, 3] + rng.normal(size=400))
+    y = y if family == "gaussian" else 1.0 * (y > 6)
+    function = lambda X: outputs(core.susie(X, y, family=family, **TIGHT | {"L": 2}))  # noqa: E731
+    check_first_order(function, [X], rng, step=1e-6)
+
+
 def test_covariates(rng):
     def function(arguments):
         fit = core.susie(*arguments[:2], covariates=arguments[2], **TIGHT)

@@ -35,12 +35,17 @@ def learn_prior(X, y):
     return core.learn_prior(*stacked, n, X[:2, :, None], L=2, check_ld=False)
 
 
+FREQUENCIES = np.float32([0.2] * 8), np.linspace(0.15, 0.25, 8, dtype="float32")
 FITS = {
     "susie": lambda X, y: core.susie(X[:, 1:], y, covariates=X[:, 0], L=2, refine=True),
     "susie_ss": lambda X, y: core.susie_ss(
         dot(X.T, X), dot(X.T, y), dot(y, y), 100, L=2, estimate_residual_method="NIG", tol=1e-4
     ),
     "susie_rss": lambda X, y: core.susie_rss(*summaries(X, y), L=3),
+    "panel": lambda X, y: core.susie_rss(
+        *summaries(X, y)[:2], np.float32(100 - 5 * np.arange(8)), 50, L=2, frequencies=FREQUENCIES
+    ),
+    "binomial": lambda X, y: core.susie(X, jax.numpy.sign(y), L=2, family="binomial"),
     "infinitesimal": lambda X, y: core.susie(X, y, L=2, unmappable_effects="inf"),
     "susie_trendfilter": lambda X, y: core.susie_trendfilter(
         y + X[:, 0] + np.float32(np.arange(100) > 40) * 4,

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import jaxstats
+from tests.oracles import members
 
 _INDEX = Path(os.environ.get("JAXSTATS_REFERENCE_DATA", ""), "susie/cases.json")
 CASES = json.loads(_INDEX.read_text()) if _INDEX.exists() else []
@@ -79,9 +80,18 @@ def assert_close(ours, theirs):
     np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-4 * np.abs(theirs).max())
 
 
-def test_the_flipped_allele_is_refused_by_default(reference):
-    with pytest.raises(ValueError, match=r"sign of z at variable \d+"):
-        run_case(reference, NAMED["consistency_rss_flipped"])
+def test_the_flipped_allele_is_left_out_by_default(reference):
+    with pytest.warns(jaxstats.MismatchWarning, match="left out variable 157"):
+        fit, _ = run_case(reference, NAMED["consistency_rss_flipped"])
+    corrected, _ = run_case(reference, NAMED["consistency_rss_corrected"])
+    assert members(fit) == members(corrected)
+
+
+def test_a_real_locus_with_mismatched_ld_singles_out_nothing(reference):
+    real = np.load(reference / "mismatch/real.npz")
+    fit = jaxstats.susie_rss(real["z"], real["R"], real["n"])
+    assert len(fit.sets) <= 1
+    assert fit.pip.max() < 0.5
 
 
 @pytest.mark.parametrize("method", ["mle", "partialmle", "pseudomle"])

@@ -16,6 +16,7 @@ from jaxstats.study.catalog import locate, read_toml
 from jaxstats.study.kinds.annotated import AnnotatedLoci
 from jaxstats.study.kinds.expression import ExpressionData
 from jaxstats.study.kinds.fixed_design import FixedDesign
+from jaxstats.study.kinds.reference_panel import ReferencePanel
 from jaxstats.study.kinds.regression import RegressionData
 from jaxstats.study.kinds.series import SeriesData
 from jaxstats.study.model import Condition, Method, Study, describe
@@ -27,6 +28,7 @@ KINDS: dict[str, type[DataTable]] = {
     "series": SeriesData,
     "expression": ExpressionData,
     "annotated_loci": AnnotatedLoci,
+    "reference_panel": ReferencePanel,
 }
 _MOST_CONDITIONS, _MOST_METHODS = 10_000, 200
 _DECISIVE = {"data", "conditions", "grid", "methods"}  # what the replicates depend on

@@ -94,14 +94,12 @@ class _Fitter:
 
     def finish(self, trait: Any, fitted: Fitted, storage: Array) -> SusieFit:
         """Fit again without a few variables that spoil it, or with more effects, if need be."""
-        fit = first = unpack(self.staged, fitted, storage)
-        spoilers: list[int] = []
-        while fit.suspects and self.staged.without and len(spoilers) < _MOST_SPOILERS:
+        fit, spoilers = unpack(self.staged, fitted, storage), list[int]()
+        while fit.suspects and _is_mendable(fitted) and len(spoilers) < _MOST_SPOILERS:
+            assert self.staged.without
             spoilers += fit.suspects
             trait = self.staged.without(trait, spoilers[-1])
-            fit = unpack(self.staged, self.run(trait), storage)
-        if fit.status == Status.LD_MISMATCH:
-            return dataclasses.replace(first, suspects=spoilers)
+            fit = unpack(self.staged, fitted := self.run(trait), storage)
         while len(fit.V) < min(self.most_effects, self.staged.p) and (fit.lbf > _IN_USE).all():
             options = dataclasses.replace(self.staged.options, L=2 * len(fit.V))
             staged = dataclasses.replace(self.staged, options=options)
@@ -109,7 +107,13 @@ class _Fitter:
                 self, staged=staged, options=pad_options(options, staged.p)
             )
             fit = unpack(staged, fitter.run(trait), allocate(staged, 1)[0])
-        return dataclasses.replace(fit, suspects=spoilers) if spoilers else fit
+        return dataclasses.replace(fit, suspects=[*fit.suspects, *spoilers]) if spoilers else fit
+
+
+def _is_mendable(fitted: Fitted) -> bool:
+    """Leaving out the strongest variable of a signal would often give a set that misses it."""
+    found = fitted.verdict
+    return found is not None and bool(found.dispensable and not (found.squared or found.scrambled))
 
 
 def _can_grow(options: SusieOptions) -> bool:
@@ -121,8 +125,8 @@ def spoilt(fit: SusieFit) -> str:
     """Say which variables were left out of a fit for contradicting the LD."""
     return (
         f"left out {describe(list(fit.suspects), fit.names)}, where the sign of z is the opposite "
-        "of what the neighbours in LD imply, as when an allele is flipped. If the effect lies "
-        "there, the sets miss it. Make z and R count the same alleles."
+        "of what the neighbours in LD imply, as when an allele is flipped. Check that z and R "
+        "count the same alleles."
     )
 
 

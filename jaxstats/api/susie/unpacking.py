@@ -33,8 +33,7 @@ def unpack(staged: Staged, fitted: Fitted, storage: Array) -> SusieFit:
     (result, verdict), p = jax.tree.map(np.asarray, fitted), staged.p
     if verdict is not None and verdict.refused:
         refused = failed_fit(staged, Status.LD_MISMATCH, explain(verdict, staged.names))
-        lone = not (verdict.squared or verdict.scrambled)
-        return dataclasses.replace(refused, suspects=[int(verdict.suspect)] * lone)
+        return dataclasses.replace(refused, suspects=[int(verdict.suspect)])
     if (status := Status(int(result.status))) > Status.NOT_CONVERGED:
         return failed_fit(staged, status, REASONS[status])
 

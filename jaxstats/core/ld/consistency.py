@@ -22,6 +22,7 @@ class Verdict(NamedTuple):
     scrambled: jax.Array  # z is in another order, or many alleles are not aligned
     flipped: jax.Array  # the z of `suspect` has the wrong sign
     suspect: jax.Array  # that variable, or else the strongest
+    dispensable: jax.Array  # a proxy is stronger, so it is not the likeliest effect
 
     @property
     def refused(self) -> jax.Array:
@@ -39,7 +40,9 @@ def judge(scores: Scores, leads: Leads) -> Verdict:
     )
     gains = jnp.where(gains > _FLIPPED, gains, 0)
     flipped = gains.any() & (scores.present.sum() >= _LEAST_VARIABLES)
-    return Verdict(_squared(scores), _scrambled(scores), flipped, leads.variables[gains.argmax()])
+    suspect, squares = leads.variables[gains.argmax()], scores.z**2 / (1 + scores.noise)
+    stronger = (jnp.abs(scores.row(suspect)) > 0.5) & (squares > 1.001 * squares[suspect])
+    return Verdict(_squared(scores), _scrambled(scores), flipped, suspect, stronger.any())
 
 
 def _flip_gain(scores: Scores, leads: Leads, k: jax.Array) -> jax.Array:

@@ -68,7 +68,9 @@ def _from_misfit(scores: Scores, leads: Leads) -> jax.Array:
         excess = (misfit - expected) / (expected + 0.5)
         return jnp.clip(excess / jnp.maximum(scores.z[strongest] ** 2, 1), 0, 1)
 
-    misfit, expected = _misfit(held, jax.lax.stop_gradient(residual), _SHARP)
+    # An effect b that is not among the leads adds about ridge × b². If they ran out, some aren't.
+    ridge = jnp.where(leads.found.all(), _SHARP / 100, _SHARP).astype(held.dtype)
+    misfit, expected = _misfit(held, jax.lax.stop_gradient(residual), ridge)
     # Its variance is at most half its mean. A small window cannot hide an effect that was missed.
     allowed = expected + 3 * root_or_zero(expected / 2) + 1 + 0.15 * (WINDOW - real.sum())
     return control.cond(misfit < allowed, lambda: jnp.zeros_like(misfit), estimate)

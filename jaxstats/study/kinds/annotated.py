@@ -1,5 +1,6 @@
 """`kind = "annotated_loci"`: many loci whose causal variables follow binary annotations."""
 
+import math
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
@@ -44,7 +45,7 @@ class PriorMethod(MethodTable):
     def fit(self, data: Any, sample: LociSample) -> _Fits:
         """Learn the prior if asked to, and fit each locus with it."""
         options = checked_options(self.options, data.variables[1])
-        options["check_ld"] = False
+        options |= {"check_ld": False, "panel_size": math.inf}
         learnt, weights = None, jnp.ones_like(sample.z)
         if self.prior == "learned":
             learnt = core.learn_prior(sample.z, sample.R, data.n, sample.annotations, **options)

@@ -1,5 +1,6 @@
 """Variable selection in a study: SuSiE and the lasso."""
 
+import math
 from typing import Annotated, Any, Literal
 
 import jax.numpy as jnp
@@ -102,6 +103,7 @@ class SummaryMethod(SusieMethod):
 
     ld: Literal["panel", "sample"] | None = None  # default: the panel, if the data have one
     check_ld: bool = True
+    ld_error: bool = True  # whether to allow for a panel's
 
     def check(self, data: LinearData) -> None:
         """Check that there is a panel, if one is asked for."""
@@ -119,6 +121,7 @@ class SummaryMethod(SusieMethod):
         return core.susie_rss(
             R=correlations(reference),
             n=n,
+            panel_size=data.panel if from_panel and self.ld_error else math.inf,
             bhat=bhat,
             shat=jnp.sqrt((yty - bhat * Xty) / (n - 2) / squares),
             var_y=yty / (n - 1),
