@@ -3,7 +3,7 @@ FLAVOUR ?= cpu
 BIN := .venv/bin
 STUDIES := susie-two-variable susie-five-variable halfsib-weights
 
-.PHONY: studies install test lint benchmark gpu locks docker-studies
+.PHONY: studies install test lowest lint benchmark gpu locks docker-studies
 
 studies: install
 	@for study in $(STUDIES); do $(BIN)/jaxstats study run $$study || exit; echo; done
@@ -22,6 +22,15 @@ install: .venv/installed
 
 test: .venv/dev
 	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
+
+# The tests again, on the lowest versions that pyproject.toml allows.
+lowest: install
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/lowest
+	$(BIN)/uv pip install --quiet --python .venv/lowest --resolution lowest-direct --editable . \
+		--requirements pyproject.toml $(EXTRAS)
+	$(BIN)/uv pip install --quiet --python .venv/lowest hatchling hypothesis pytest scikit-learn
+	.venv/lowest/bin/pytest --quiet
 
 # On a machine with a GPU: compare its results with the CPU's, and time it.
 gpu: .venv/dev

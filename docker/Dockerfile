@@ -24,9 +24,11 @@ RUN /opt/build/bin/hatchling build -t wheel \
 
 FROM ${BASE}
 COPY --from=build /opt/jaxstats /opt/jaxstats
-RUN useradd --uid 1000 jaxstats && install -d -m 1777 /results /cache
-# The caches are open to all, so that the image also runs as the owner of a mounted folder.
-ENV PATH=/opt/jaxstats/bin:$PATH HOME=/cache XDG_CACHE_HOME=/cache USER=jaxstats
+# The cache holds programs that get run, so only its user may write there. Any other user
+# compiles each time, or sets XDG_CACHE_HOME.
+RUN useradd --uid 1000 jaxstats && install -d -m 1777 /results && install -d -m 700 -o 1000 /cache
+ENV PATH=/opt/jaxstats/bin:$PATH HOME=/tmp XDG_CACHE_HOME=/cache USER=jaxstats \
+    MPLCONFIGDIR=/tmp/matplotlib
 USER 1000
 WORKDIR /results
 ENTRYPOINT ["jaxstats"]

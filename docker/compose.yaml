@@ -4,9 +4,10 @@ name: jaxstats
 x-studies: &studies
   command: ["study", "all", "--out", "/results"]
   user: "${HOST_USER:-1000:1000}"
+  environment:
+    XDG_CACHE_HOME: /results/.cache
   volumes:
     - ../results:/results
-    - cache:/cache
 
 services:
   cpu:
@@ -34,6 +35,3 @@ services:
             - driver: nvidia
               count: all
               capabilities: [gpu]
-
-volumes:
-  cache:

@@ -89,7 +89,12 @@ class TestPlink:
         assert_expected(tmp_path / "out", sumstats=path, n=500, **ALT)
 
     @pytest.mark.parametrize(
-        "source", [{"ld": "dirty.ld"}, {"genotypes": "dirty.bed"}, {"genotypes": "dirty.vcf.gz"}]
+        "source",
+        [
+            {"ld": "dirty.ld", "ld_allele": "alt"},
+            {"genotypes": "dirty.bed"},
+            {"genotypes": "dirty.vcf.gz"},
+        ],
     )
     def test_dirty_files_run_and_list_what_they_drop(self, tmp_path, source):
         skip_vcf_without_its_reader(source)
@@ -127,6 +132,7 @@ class TestPlink:
             ({"ld": "p1_table.ld", "ld_variants": "locus.bim"}, "list of pairs"),
             ({"ld": "p1_minor.ld", "ld_variants": "locus.bim"}, "--ld-allele"),
             ({"ld": "p2_major.unphased.vcor1"}, "--ld-allele"),
+            ({"ld": "dirty.ld"}, "--ld-allele"),
             (
                 {"sumstats": "gwas.status.glm.logistic.hybrid", "column": {"beta": "OR"}, **ALT},
                 "odds ratios",

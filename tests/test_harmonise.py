@@ -12,7 +12,7 @@ from hypothesis import strategies
 from scipy import stats
 
 import jaxstats
-from jaxstats.io import columns
+from jaxstats.io import streams
 from jaxstats.io.regions import Region, read_regions
 from tests import gwas_files
 
@@ -48,7 +48,7 @@ def on_other_strand(table, which):
     strategies.integers(0, 99),
     strategies.booleans(),
 )
-@hypothesis.settings(max_examples=40)
+@hypothesis.settings(max_examples=70)
 def test_format_order_alleles_and_strand_do_not_matter(tmp_path_factory, name, seed, opposite):
     table = gwas_files.swapped(STATS, np.random.default_rng(seed)).sample(frac=1, random_state=seed)
     found = read(on_other_strand(table, opposite), tmp_path_factory.mktemp("stats"), name)
@@ -113,7 +113,7 @@ def test_each_faulty_row_is_dropped_with_its_reason(tmp_path):
 
 
 def test_x_is_23_and_blocks_join_up(tmp_path, monkeypatch):
-    monkeypatch.setattr(columns, "_BLOCK", 1000)
+    monkeypatch.setattr(streams, "_BLOCK", 1000)
     ld = matrix(tmp_path, PANEL.variants.assign(chrom="chrX"))
     locus = jaxstats.harmonise(read(STATS.assign(chrom=23), tmp_path, "out.regenie"), ld)
     np.testing.assert_allclose(locus.z, ALIGNED)

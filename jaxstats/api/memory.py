@@ -1,21 +1,15 @@
 """Refuse a job that cannot fit in memory, before allocating anything for it."""
 
-import contextlib
-from pathlib import Path
+from jaxstats.runner.limits import memory_room
 
 _ALWAYS_FITS = 2**27
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def available_bytes() -> int:
-    """Return the memory that this process can still take."""
+    """Return the memory that this process can still take, in any container or job."""
     import psutil
 
-    available: int = psutil.virtual_memory().available
-    with contextlib.suppress(OSError, ValueError):  # no container, or one without a limit
-        room = int(_CONTAINER_LIMIT.read_text()) - psutil.Process().memory_info().rss
-        available = min(available, room)
-    return available
+    return int(min(psutil.virtual_memory().available, memory_room()))
 
 
 def require_memory(job: str, needed: float, remedy: str) -> None:

@@ -19,22 +19,34 @@ def finemap(
         list[str] | None, option("ROLE=NAME", "What a column holds, like beta=ES. Repeatable.")
     ] = None,
     n: Annotated[float | None, option("N", "The sample size. Default: the file's.")] = None,
-    ld: Annotated[Path | None, option("FILE", "A matrix of signed correlations.")] = None,
+    ld: Annotated[
+        list[Path] | None, option("FILE", "A matrix of signed r, or a folder of them. Repeatable.")
+    ] = None,
     ld_variants: Annotated[Path | None, option("FILE", "The list of its variants.")] = None,
     ld_allele: Annotated[
         Literal["ref", "alt", "major", "minor"] | None,
         typer.Option(help="The allele that the matrix counts.", case_sensitive=False),
     ] = None,
     panel_size: Annotated[int | None, option("N", "The samples behind the matrix.")] = None,
-    genotypes: Annotated[Path | None, option("FILE", "PLINK .bed or .pgen, or VCF.")] = None,
+    genotypes: Annotated[
+        list[Path] | None,
+        option("FILE", "PLINK .bed or .pgen, VCF or BGEN. Repeatable, or put {chrom} in the name."),
+    ] = None,
+    keep: Annotated[Path | None, option("FILE", "The samples of the genotypes to use.")] = None,
+    autosomes: Annotated[
+        int | None, option("N", "The species' number: the next is X. Default: 22, or the files'.")
+    ] = None,
     phenotypes: Annotated[Path | None, option("FILE", "A PLINK table or expression BED.")] = None,
     covariates: Annotated[Path | None, option("FILE", "Samples in rows or in columns.")] = None,
-    trait: Annotated[list[str] | None, option("NAME", "Only this phenotype. Repeatable.")] = None,
+    trait: Annotated[
+        list[str] | None, option("NAME", "Only this trait or gene. Repeatable.")
+    ] = None,
     denoise: Annotated[
         bool, typer.Option("--denoise", help="Clean each gene on those of other chromosomes.")
     ] = False,
     regions: Annotated[
-        str | None, option("FILE", "The loci, or one like chr1:1000-2000. Default: around hits.")
+        str | None,
+        option("FILE", "The loci, or one like chr1:1000-2000, or chr1. Default: around hits."),
     ] = None,
     window: Annotated[
         int | None, option("BP", "On each side. Default: 500000 of a hit, 1000000 of a gene.")
@@ -53,7 +65,10 @@ def finemap(
     given = dict(locals())
     if wrong := [pair for pair in column or () if "=" not in pair]:
         raise ValueError(f"--column {wrong[0]}: write it as ROLE=NAME, like beta=ES.")
-    given["column"] = dict(pair.split("=", 1) for pair in column) if column else None
+    pairs = [pair.split("=", 1) for pair in column or ()]
+    given["column"] = dict(pairs) or None
+    if twice := [role for role, name in pairs if given["column"][role] != name]:
+        raise ValueError(f"--column {twice[0]} is given twice, for different columns. Keep one.")
 
     from jaxstats.pipelines.finemapping import run
 

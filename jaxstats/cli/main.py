@@ -1,16 +1,20 @@
 """The `jaxstats` command."""
 
+import collections
 import errno
 import gc
 import io
 import os
 import sys
 import warnings
-from pathlib import Path
+from typing import Any
 
 import typer
+import typer.core
 
 from jaxstats.cli import denoise, finemap, study
+from jaxstats.runner.compile_cache import keep_compiled_programs
+from jaxstats.runner.pool import core_count, visible_cores
 
 app = typer.Typer(
     help="SuSiE fine-mapping and half-sibling regression in JAX.",
@@ -33,9 +37,25 @@ def info() -> None:
         print(f"{name:10} {value}")
 
 
+class _Command(typer.core.TyperCommand):
+    """Refuses a repeated option that takes one value, where the parser would keep the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given = collections.Counter(self.make_parser(ctx).parse_args(list(args))[2])
+        for option, times in given.items():
+            if times > 1 and not option.multiple:
+                ctx.fail(f"{option.opts[0]} is given {times} times, but takes one value. Keep one.")
+        return super().parse_args(ctx, args)
+
+
+for _command in (*app.registered_commands, *study.app.registered_commands):
+    _command.cls = _Command
+
+
 def main() -> None:
     """Run a command, and report bad input without a traceback."""
-    _keep_compiled_programs()
+    keep_compiled_programs()
+    _keep_within_quota()
     gc.set_threshold(100_000)  # importing and tracing make many objects, and little garbage
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that it can't show is no reason to stop
@@ -51,14 +71,8 @@ def main() -> None:
         sys.exit(f"Error: {error}")
 
 
-def _keep_compiled_programs() -> None:
-    """Turn on JAX's persistent cache, through the variables that it reads on import."""
-    try:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxstats"
-        folder.mkdir(parents=True, exist_ok=True)
-    except (OSError, RuntimeError):  # a read-only or missing home only costs time
-        return
-    if not os.access(folder, os.W_OK):
-        return
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+def _keep_within_quota() -> None:
+    """XLA, BLAS and Arrow start a thread for each core that they see, unless told on import."""
+    if core_count() < visible_cores():
+        for name in ("PJRT_NPROC", "OMP_NUM_THREADS"):
+            os.environ.setdefault(name, str(core_count()))

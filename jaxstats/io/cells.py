@@ -1,6 +1,8 @@
 """What the text in a cell means: a number, a missing value, a date, or none of those."""
 
 import warnings
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ import pyarrow.compute as pc
 NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 SUMMARY = r"(?i)(grand )?(total|sum|mean|average)s?:?"  # the label of a row that is no datum
 MISSING = ("", "na", "nan", "n/a", "#na", "#n/a", "<na>", "null", "none", ".", "-", "--")
+MISSING_CODES = -99, -127, -999, -999.9, -999.99, -9999, -99999, -999999, 999, 9999, 99999, 999999
 
 
 def numbers(text: Any, decimal: str) -> tuple[npt.NDArray[np.float64], npt.NDArray[np.bool_]]:
@@ -25,6 +28,28 @@ def numbers(text: Any, decimal: str) -> tuple[npt.NDArray[np.float64], npt.NDArr
     rest = pc.utf8_lower(pc.utf8_trim_whitespace(text.filter(other).fill_null("")))
     other[other] = ~pc.is_in(rest, pa.array(MISSING)).to_numpy(zero_copy_only=False)
     return values, other
+
+
+def refuse_missing_codes(values: npt.NDArray[np.float64], names: Sequence[str], path: Path) -> None:
+    """Refuse a number like −999 where it lies apart from the rest of its column."""
+    coded = (values <= -99) | (values >= 999)
+    coded[coded] = np.isin(values[coded], MISSING_CODES)
+    for column in np.flatnonzero(coded.any(0)).tolist():
+        own, marked = values[:, column], coded[:, column]
+        rest = own[~marked & ~np.isnan(own)]
+        if len(rest) < 2:
+            continue
+        low, high, counts = rest.min(), rest.max(), not (rest % 1).any()
+        below = (own < 0) & ((low >= 0) | (own < low - (high - low)))
+        above = own > high + 5 * (high - low)
+        above &= not counts or (marked & above).sum() > 1  # one large count is no code
+        if len(rows := np.flatnonzero(marked & (below | above))):
+            listed = ", ".join(map(str, rows[:5] + 1)) + ", …" * (len(rows) > 5)
+            raise ValueError(
+                f"{path}: {own[rows[0]]:g} in column {names[column]!r}, row(s) {listed} below the "
+                "header, looks like a code for a missing value. Write NA there or, if it is a "
+                "measurement, change its last digit."
+            )
 
 
 def decimal_mark(text: Any) -> str:

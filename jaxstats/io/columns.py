@@ -1,6 +1,5 @@
 """Read chosen columns of a table of any length, a block of rows at a time."""
 
-import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -13,12 +12,11 @@ import pyarrow.parquet
 
 from jaxstats.io import cells, delimited
 from jaxstats.io.faults import reading
+from jaxstats.io.streams import read_start, text_blocks
 from jaxstats.io.tables import PARQUET, Floats, table_suffix
 from jaxstats.runner.pool import core_count, map_in_order
 
 T = TypeVar("T")
-_BLOCK = 2**22
-_COMPRESSION = {".gz": "gzip", ".bgz": "gzip", ".zst": "zstd"}
 _USUAL_MISSING = pa.array(["", "NA", "#NA", "."])
 
 
@@ -31,8 +29,7 @@ class ColumnFile:
             if table_suffix(path) in PARQUET:
                 self._header, found = None, pa.parquet.read_schema(path).names
             else:
-                with contextlib.closing(text_blocks(path)) as blocks:
-                    self._header = delimited.find_header(next(blocks, b"").decode("utf-8-sig"))
+                self._header = delimited.find_header(read_start(path))
                 found = self._header.names
             if names is not None and len(found) != len(names):
                 raise ValueError(f"it must have {len(names)} columns, but it has {len(found)}")
@@ -50,41 +47,34 @@ class ColumnFile:
 
     def map(self, columns: Mapping[str, str], work: Callable[[pa.Table], T]) -> Iterator[T]:
         """Yield `work(block)` in order, on all cores. A block has the keys of `columns`."""
-        wanted = list(dict.fromkeys(columns.values()))
-
-        def parse(raw: Any) -> T:
-            if self._header is not None:
-                places = [self.names.index(name) for name in wanted]
-                split = delimited.split(raw, self._header.separator, len(self.names), places)
-                raw = dict(zip(wanted, split, strict=True))
-            return work(pa.table({key: raw[name] for key, name in columns.items()}))
-
         with reading(self.path):
-            yield from map_in_order(parse, self._blocks(wanted), core_count())
-
-    def _blocks(self, wanted: list[str]) -> Iterator[Any]:
-        if self._header is None:
-            return itertools.chain(
-                pa.parquet.ParquetFile(self.path).iter_batches(2**17, None, wanted)
+            blocks = self._blocks(columns)
+            yield from map_in_order(
+                lambda raw: work(self._parse(raw, columns)), blocks, core_count()
             )
+
+    def head(self, columns: Mapping[str, str]) -> pa.Table:
+        """Return the first block."""
+        with reading(self.path):
+            return self._parse(next(self._blocks(columns)), columns)
+
+    def _parse(self, raw: Any, columns: Mapping[str, str]) -> pa.Table:
+        if self._header is not None:
+            wanted = list(dict.fromkeys(columns.values()))
+            places = [self.names.index(name) for name in wanted]
+            split = delimited.split(raw, self._header.separator, len(self.names), places)
+            raw = dict(zip(wanted, split, strict=True))
+        return pa.table({key: raw[name] for key, name in columns.items()})
+
+    def _blocks(self, columns: Mapping[str, str]) -> Iterator[Any]:
+        if self._header is None:
+            file = pa.parquet.ParquetFile(self.path)
+            if not file.metadata.num_rows:
+                raise ValueError("it has no rows")
+            return itertools.chain(file.iter_batches(2**17, None, list(set(columns.values()))))
         blocks = text_blocks(self.path)
         first = self._header.start if self._headerless else self._header.end
         return itertools.chain([next(blocks).decode("utf-8-sig")[first:].encode()], blocks)
-
-
-def text_blocks(path: Path) -> Any:
-    """Yield a file's bytes, uncompressed, in blocks of whole lines."""
-    compression, rest = _COMPRESSION.get(path.suffix.lower()), b""
-    with pa.input_stream(path, compression) as stream:
-        while more := stream.read(_BLOCK):
-            cut = (
-                (more.rfind(b"\n") + 1 or more.rfind(b"\r") + 1) if len(more) == _BLOCK else _BLOCK
-            )
-            if cut:
-                yield rest + more[:cut]
-            rest = more[cut:] if cut else rest + more
-    if rest:
-        yield rest
 
 
 def numbers(block: pa.Table, key: str) -> Floats:
@@ -93,7 +83,8 @@ def numbers(block: pa.Table, key: str) -> Floats:
         return np.full(block.num_rows, np.nan)
     column = block[key]
     if column.type in (pa.string(), pa.large_string()):
-        column = pc.if_else(pc.is_in(column, _USUAL_MISSING), None, column)
+        missing = pc.is_in(column, _USUAL_MISSING)
+        column = pc.if_else(missing, None, column) if pc.any(missing).as_py() else column
     try:
         return np.asarray(column.cast(pa.float64(), safe=False).to_numpy())
     except pa.ArrowInvalid:
@@ -105,12 +96,14 @@ def numbers(block: pa.Table, key: str) -> Floats:
     return values
 
 
-def positions(block: pa.Table) -> np.ndarray:
+def positions(block: pa.Table, shift: int = 0) -> np.ndarray:
     """Return base-pair positions, with 0 where there is none."""
-    values = np.nan_to_num(numbers(block, "position"), nan=0, posinf=0, neginf=0).clip(0)
-    if len(wrong := values[(values % 1 != 0) | (values >= 2**32)]):
+    values = numbers(block, "position") + shift
+    values[~((values > 0) & (values < np.inf))] = 0
+    whole = np.minimum(values, 2**32 - 1).astype(np.int64)
+    if len(wrong := values[whole != values]):
         raise ValueError(f"{wrong[0]:g} is not a position. Give whole base pairs")
-    return np.asarray(values, np.int64)
+    return whole
 
 
 def text(block: pa.Table, key: str) -> Any:

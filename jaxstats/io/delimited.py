@@ -1,6 +1,7 @@
 """Delimited text, as people and spreadsheets save it, to and from columns of strings."""
 
 import collections
+import contextlib
 import csv
 import itertools
 import re
@@ -127,11 +128,10 @@ def _usual_width(rows: list[list[str]]) -> tuple[int, int]:
 
 
 def _read(body: bytes, separator: str, width: int, wanted: Sequence[int]) -> list[Any]:
-    ragged = []
+    skipped = []
 
     def inspect(row: Any) -> str:
-        if row.text.strip(_SEPARATORS) and not row.text.startswith("# "):
-            ragged.append(row)
+        skipped.append(row)
         return "skip"
 
     names = [str(i) for i in range(width)]
@@ -147,9 +147,30 @@ def _read(body: bytes, separator: str, width: int, wanted: Sequence[int]) -> lis
             include_columns=[names[i] for i in wanted],
         ),
     )
+    if b'"' in body:
+        count = (body.count(b"\n") or body.count(b"\r")) + (not body.endswith((b"\n", b"\r")))
+        if table.num_rows + len(skipped) < count - body.startswith((b"\n", b"\r")):
+            _refuse_swallowed_rows(body.decode(), separator, width)
+    ragged = [r for r in skipped if r.text.strip(_SEPARATORS) and not r.text.startswith("# ")]
     if ragged:
         raise ValueError(
             f"the line {ragged[0].text[:60]!r} has {ragged[0].actual_columns} field(s), but the "
             f"header has {width}. Complete or remove it"
         )
     return list(table.columns)
+
+
+def _refuse_swallowed_rows(text: str, separator: str, width: int) -> None:
+    """A quoted cell may span lines, but one that holds a row's worth of fields was left open."""
+    lines = _LINE.findall(text)
+    reader, first = csv.reader((f"{line}\n" for line in lines), delimiter=separator), 0
+    with contextlib.suppress(csv.Error):  # a cell of more text than any note has
+        for row in reader:
+            if any("\n" in cell[:-1] and cell.count(separator) >= width - 1 for cell in row):
+                break
+            first = reader.line_num
+    if first < len(lines):
+        raise ValueError(
+            f"the line {lines[first][:200]!r} opens a quote that it does not close, "
+            "which would hide the rows below it. Close or remove the quote"
+        )

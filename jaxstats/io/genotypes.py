@@ -1,22 +1,35 @@
-"""Genotypes from PLINK's .bed and .pgen and from VCF, read a region at a time."""
+"""A panel of genotypes in one file or many, read a region at a time."""
 
-import abc
 import dataclasses
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from jaxstats.io.faults import reading
-from jaxstats.io.regions import Region, chromosome_code, read_regions
-from jaxstats.io.variants import as_variants, read_variants
-from jaxstats.runner.extras import require_extra
+from jaxstats.io.genome import HUMAN_AUTOSOMES, Genome, infer_genome
+from jaxstats.io.genotype_file import GenotypeFile
+from jaxstats.io.oxford import Bgen
+from jaxstats.io.plink import open_plink
+from jaxstats.io.regions import (
+    CHROMOSOME,
+    MT,
+    Region,
+    Y,
+    chromosome_code,
+    read_regions,
+    sites,
+    within,
+)
+from jaxstats.io.samples import read_keep
+from jaxstats.io.streams import matching
+from jaxstats.io.vcf import Vcf
 from jaxstats.runner.products import cross_products
 
+Name = str | os.PathLike[str]
+_PLACEHOLDER = "{chrom}"
 _MOST_MISSING = 0.2
 
 
@@ -26,47 +39,100 @@ class Genotypes:
 
     variants: pd.DataFrame  # with `frequency`, and a `problem` for those that are of no use
     counts: np.ndarray  # (variants, samples) float32
+    samples: np.ndarray  # the places in the panel of those that have genotypes here
     counts_minor = False
 
     def correlations(self, rows: np.ndarray) -> np.ndarray:
         """Return the LD of some of the variants."""
         scaled = self.counts[rows]
-        scaled -= 2 * self.variants.frequency.to_numpy(np.float32)[rows, None]
+        scaled -= scaled.mean(1, keepdims=True)
         scaled /= np.sqrt(np.einsum("pn,pn->p", scaled, scaled))[:, None]
         return cross_products(scaled.T)
 
 
-class GenotypeFile(abc.ABC):
-    """A set of files. Objects hold only names and sizes, so they travel to workers cheaply."""
+@dataclasses.dataclass
+class _Part:
+    file: GenotypeFile
+    chrom: str  # if the file's name says
+    sample_count: int = 0
+    columns: np.ndarray | None = None  # of the panel's samples, −1 where absent; None if the same
+    searched: bool = False
 
-    files: list[Path]
-    sample_count: int
 
-    @abc.abstractmethod
+class Panel:
+    """The samples of all its files, less any that are not kept."""
+
+    def __init__(self, parts: list[_Part], keep: Path | None, autosomes: int | None) -> None:
+        self._parts = parts
+        self.autosomes = autosomes or parts[0].file.autosomes
+        lists = [part.file.samples() for part in parts]
+        everyone, self._kept = _union(lists), None
+        self.unfound = 0  # samples to keep that it lacks
+        if keep:
+            found = read_keep(keep, everyone)
+            self._kept, self.unfound = np.sort(found[found >= 0]), int((found < 0).sum())
+        kept = everyone if self._kept is None else everyone.take(self._kept)
+        self.sample_count, self.stored_count = len(kept), len(everyone)
+        for part, own in zip(parts, lists, strict=True):
+            part.sample_count = len(own)
+            if not _ids(own).equals(_ids(kept)):
+                part.columns = _ids(own).get_indexer(_ids(kept))
+
+    @property
+    def files(self) -> list[Path]:
+        """All that `variants` has searched, with their side files."""
+        return [file for part in self._parts if part.searched for file in part.file.files]
+
+    @property
+    def chromosomes(self) -> set[str]:
+        """The names that `variants` has met, in or out of its regions."""
+        return {name for p in self._parts for name in (p.chrom, *p.file.chromosomes) if name}
+
+    def has_chromosome(self, name: str) -> bool:
+        """Say whether `variants` has met a chromosome, by any of its names."""
+        genome = infer_genome(self.autosomes, self.chromosomes)
+        return genome.code(name) in map(genome.code, self.chromosomes)
+
     def samples(self) -> pd.DataFrame:
-        """Return each sample's FID, empty if there is none, and IID."""
+        """Return each sample's FID, IID and SEX, which are empty where the files have none."""
+        everyone = _union([part.file.samples() for part in self._parts])
+        return everyone if self._kept is None else everyone.take(self._kept).reset_index(drop=True)
 
-    @abc.abstractmethod
     def variants(self, regions: Sequence[Region] | None) -> pd.DataFrame:
-        """List the variants in some regions, or all."""
-
-    @abc.abstractmethod
-    def _counts(self, variants: pd.DataFrame) -> np.ndarray:
-        """Return shape (variants, samples) in float32, negative or NaN where a call is missing."""
+        """List all variants, or those that lie in some regions under any of their names."""
+        wide = regions and Genome(self.autosomes or HUMAN_AUTOSOMES).widen(regions)
+        wanted = {chromosome_code(region.chrom) for region in wide or ()}
+        parts = {
+            number: part
+            for number, part in enumerate(self._parts)
+            if not wide or not part.chrom or chromosome_code(part.chrom) in wanted
+        } or {0: self._parts[0]}
+        tables = []
+        for number, part in parts.items():
+            part.searched = True
+            tables.append(part.file.variants(wide).assign(file=number))
+        table = pd.concat(tables, ignore_index=True)
+        if len(tables) > 1:
+            self._refuse_overlap(table)
+        return table.assign(contig=table.chrom)
 
     def read(self, variants: pd.DataFrame, samples: np.ndarray | None = None) -> Genotypes:
-        """Read some of the variants listed, for all samples or those at increasing positions."""
+        """Read some of the variants listed, for all samples or those at increasing places."""
         single = ~variants.allele.str.contains(",", regex=False).to_numpy(bool)
-        with reading(self.files[0]):
-            if single.all() and len(variants):
-                counts = self._counts(variants)
-            else:
-                counts = np.zeros((len(variants), self.sample_count), np.float32)
-                counts[single] = self._counts(variants[single]) if single.any() else 0
-        if samples is not None and len(samples) < self.sample_count:
-            counts = counts.take(samples, 1)
+        counts, used = self._counts(variants, single, samples)
+        ploidy = 2
+        if (code := self._haploid(variants, counts)) is not None:
+            ploidy, counts = 1, counts / 2
+            if code == Y:
+                male = ~self.samples().SEX.isin(["2", "F", "f"]).to_numpy(bool)[used]
+                counts, used = counts[:, male], used[male]
+        gaps = np.flatnonzero(~(counts.min(1, initial=0) >= 0))
+        if len(gaps) and len(gaps) == single.sum() and (typed := (counts[gaps] >= 0).any(0)).any():
+            counts, used = counts[:, typed], used[typed]  # the others have no call at all here
+        if len(used) < 2:
+            raise ValueError("Fewer than two samples have genotypes here. Check --keep.")
         called = np.ones(len(counts))
-        for row in np.flatnonzero(~(counts.min(1) >= 0)):
+        for row in gaps:
             known = counts[row] >= 0
             called[row] = known.mean()
             counts[row, ~known] = counts[row, known].mean() if known.any() else 0
@@ -75,140 +141,120 @@ class GenotypeFile(abc.ABC):
             ["multi-allelic", "over 20% of calls missing", "constant in the genotypes"],
             "",
         )
-        described = {"row": np.arange(len(counts)), "frequency": counts.mean(1) / 2}
-        return Genotypes(variants.assign(**described, problem=problem), counts)
+        described = {"row": np.arange(len(counts)), "frequency": counts.mean(1) / ploidy}
+        return Genotypes(variants.assign(**described, problem=problem), counts, used)
 
+    def _counts(
+        self, variants: pd.DataFrame, single: np.ndarray, samples: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the counts for the samples that all of the variants' files have, and those."""
+        numbers = variants.file.to_numpy()
+        parts = {number: self._parts[number] for number in np.unique(numbers[single])}
+        used = np.arange(self.sample_count) if samples is None else samples
+        for part in parts.values():
+            used = used if part.columns is None else used[part.columns[used] >= 0]
+        counts = np.zeros((len(variants), len(used)), np.float32)
+        for number, part in parts.items():
+            rows = single & (numbers == number)
+            with reading(part.file.files[0]):
+                own = part.file.counts(variants[rows], part.sample_count)
+            if part.columns is not None or len(used) < part.sample_count:
+                own = own.take(used if part.columns is None else part.columns[used], 1)
+            if rows.all():
+                return own, used
+            counts[rows] = own
+        return counts, used
 
-class _Plink(GenotypeFile):
-    def __init__(self, path: Path, *endings: str) -> None:
-        self.files = [path.with_suffix(ending) for ending in endings]
-        if absent := [file for file in self.files if not file.is_file()]:
-            raise ValueError(f"{absent[0]} is missing. Keep the {', '.join(endings)} together.")
-        self.sample_count = len(self.samples())
-        self._variant_count = 0
+    def _haploid(self, variants: pd.DataFrame, counts: np.ndarray) -> int | None:
+        """Return Y or MT if all variants lie there. A number with heterozygotes is an autosome."""
+        names = variants.chrom.unique()
+        genome = infer_genome(self.autosomes, self.chromosomes)
+        if len(names) != 1 or (code := genome.code(names[0])) not in (Y, MT):
+            return None
+        certain = self.autosomes or chromosome_code(names[0]) == code
+        return code if certain or not (np.abs(counts - 1) < 0.5).any() else None
 
-    def samples(self) -> pd.DataFrame:
-        with reading(self.files[2]):
-            lines = self.files[2].read_text("utf-8-sig").splitlines()
-            rows = [line.split() for line in lines if line.strip() and not line.startswith("##")]
-            first = rows.pop(0)[0] if rows and rows[0][0].startswith("#") else "#FID"
-            rows = rows if first == "#FID" else [["", *row] for row in rows]
-            if not rows or min(map(len, rows)) < 2:
-                raise ValueError("each line must start with a family ID and a sample ID")
-        return pd.DataFrame([row[:2] for row in rows], columns=["FID", "IID"])
-
-    def variants(self, regions: Sequence[Region] | None) -> pd.DataFrame:
-        table, self._variant_count = read_variants(self.files[1], regions)
-        return table
-
-
-class _Bed(_Plink):
-    def variants(self, regions: Sequence[Region] | None) -> pd.DataFrame:
-        table = super().variants(regions)
-        if self.files[0].stat().st_size != 3 + self._variant_count * -(-self.sample_count // 4):
+    def _refuse_overlap(self, table: pd.DataFrame) -> None:
+        keys = ["site", "allele", "other_allele"]
+        listed = table.assign(site=sites(table.chrom, table.position))[table.position > 0]
+        listed = listed[listed.site.duplicated(keep=False)].drop_duplicates([*keys, "file"])
+        if len(twice := listed[listed.duplicated(keys, keep=False)].sort_values(keys)):
+            first, second = (self._parts[number].file.files[0] for number in twice.file.iloc[:2])
             raise ValueError(
-                f"{self.files[0]} does not hold the {self._variant_count:,} variants and "
-                f"{self.sample_count:,} samples listed beside it. Make the three files again."
+                f"{first} and {second} both hold {twice.chrom.iloc[0]}:{twice.position.iloc[0]}. "
+                "Pass files of different variants, or merge them."
             )
-        return table
-
-    def _counts(self, variants: pd.DataFrame) -> np.ndarray:
-        import bed_reader
-
-        with bed_reader.open_bed(self.files[0], self.sample_count, self._variant_count) as bed:
-            index = np.s_[:, variants.row.to_numpy()]
-            return np.asarray(bed.read(index, "float32", "F", num_threads=1).T)
 
 
-class _Pgen(_Plink):
-    def __init__(self, path: Path, *endings: str) -> None:
-        require_extra("genomics", "pgenlib")  # now, and not in every locus
-        super().__init__(path, *endings)
-
-    def _counts(self, variants: pd.DataFrame) -> np.ndarray:
-        pgenlib = require_extra("genomics", "pgenlib")
-        counts = np.empty((len(variants), self.sample_count), np.float32)
-        path, rows = os.fsencode(self.files[0]), variants.row.to_numpy(np.uint32)
-        try:
-            try:
-                reader = pgenlib.PgenReader(path, self.sample_count, self._variant_count)
-            except RuntimeError:  # with multi-allelic sites it needs all the alleles: slow to read
-                alleles = pgenlib.PvarReader(os.fsencode(self.files[1]))
-                reader = pgenlib.PgenReader(path, self.sample_count, pvar=alleles)
-            with reader:
-                reader.read_dosages_list(rows, counts)
-        except RuntimeError as error:
-            raise OSError(error) from None
-        return counts
+def open_genotypes(
+    path: Name | Sequence[Name], keep: Path | None = None, autosomes: int | None = None
+) -> Panel:
+    """Open one or more files, each of which may have {chrom} in its name."""
+    names = [path] if isinstance(path, str | os.PathLike) else path
+    found = {file: chrom for name in names for file, chrom in _expand(Path(name)).items()}
+    if not found:
+        raise ValueError("Name at least one file of genotypes.")
+    return Panel([_Part(_open(file), chrom) for file, chrom in found.items()], keep, autosomes)
 
 
-class _Vcf(GenotypeFile):
-    def __init__(self, path: Path) -> None:
-        self.files = [path]
-        self._indexed = any(Path(f"{path}.{ending}").is_file() for ending in ("tbi", "csi"))
-        self.sample_count = len(self.samples())
+def read_genotypes(
+    path: Name | Sequence[Name],
+    region: str | None = None,
+    *,
+    keep: Name | None = None,
+    autosomes: int | None = None,
+) -> Genotypes:
+    """Read the genotypes of a region, or of a small file, for `harmonise`.
 
-    def samples(self) -> pd.DataFrame:
-        with reading(self.files[0]):
-            if not (names := self._open().samples):
-                raise ValueError("it holds no genotypes")
-        return pd.DataFrame({"FID": "", "IID": names})
+    Args:
+        path: A PLINK .bed or .pgen, a VCF or BCF, or a BGEN file; or a list of them. In a name,
+            `{chrom}` stands for each chromosome.
+        region: Like "chr1:1000-2000" or "chr1", or a file of them. Default: every variant.
+        keep: A file that lists the samples to use, as PLINK's `--keep` takes it. Default: all.
+        autosomes: How many the species has, so that the next number is X. Default: 22, unless
+            the files show another species.
 
-    def variants(self, regions: Sequence[Region] | None) -> pd.DataFrame:
-        with reading(self.files[0]):
-            records = self._records(regions, samples=[])
-            found = dict.fromkeys(
-                (r.CHROM, r.POS, r.ID or "", ",".join(r.ALT), r.REF) for r in records
-            )
-        roles = "chrom", "position", "id", "allele", "other_allele"
-        columns = {key: [row[i] for row in found] for i, key in enumerate(roles)}
-        return as_variants(pa.table(columns), regions)
-
-    def _counts(self, variants: pd.DataFrame) -> np.ndarray:
-        keys = variants[["chrom", "position", "allele", "other_allele"]].itertuples(False, None)
-        row_of = {key: row for row, key in reversed(list(enumerate(keys)))}
-        spans = variants.groupby("chrom").position.agg(["min", "max"])
-        counts = np.full((len(variants), self.sample_count), np.nan, np.float32)
-        for record in self._records([Region(*span) for span in spans.itertuples(name=None)]):
-            key = record.CHROM, record.POS, ",".join(record.ALT).upper(), record.REF.upper()
-            if (row := row_of.pop(key, None)) is not None:
-                if "DS" in record.FORMAT:
-                    counts[row] = record.format("DS")[:, 0]
-                elif "GT" in record.FORMAT:
-                    counts[row] = np.where(record.gt_types == 3, np.nan, record.gt_types)
-        return counts
-
-    def _open(self, **keywords: Any) -> Any:
-        cyvcf2 = require_extra("genomics", "cyvcf2")
-        return cyvcf2.VCF(str(self.files[0]), gts012=True, strict_gt=True, **keywords)
-
-    def _records(self, regions: Sequence[Region] | None, **keywords: Any) -> Iterator[Any]:
-        try:
-            file = self._open(**keywords)
-            if regions is None or not self._indexed:
-                yield from file
-                return
-            name_of = {chromosome_code(name): name for name in file.seqnames}
-            for chrom, start, end, _ in regions:
-                if name := name_of.get(chromosome_code(chrom)):
-                    yield from file(f"{name}:{max(start, 1)}-{end}")
-        except Exception as error:  # cyvcf2 raises the base class for a bad record
-            raise OSError(error) from None
+    Returns:
+        The table of `variants`, their `counts` of shape (variants, samples), and
+        `correlations(rows)`.
+    """
+    panel = open_genotypes(path, Path(keep) if keep else None, autosomes)
+    if region is None:
+        return panel.read(panel.variants(None))
+    table = panel.variants(regions := read_regions(region))
+    genome = infer_genome(panel.autosomes, panel.chromosomes)
+    meant = [each for given in regions for each in genome.in_file(given, panel.chromosomes)]
+    return panel.read(table[within(meant, sites(table.chrom, table.position))])
 
 
-def open_genotypes(path: Path) -> GenotypeFile:
-    """Open a VCF or BCF file, or a PLINK set by any of its files or by their common prefix."""
+def _expand(path: Path) -> dict[Path, str]:
+    if _PLACEHOLDER not in str(path):
+        return {path: ""}
+    for ending in ("", ".bed", ".pgen"):
+        found = matching(f"{path}{ending}", _PLACEHOLDER).items()
+        if files := {f: chrom for f, chrom in found if f.is_file() and CHROMOSOME.fullmatch(chrom)}:
+            return files
+    raise ValueError(f"No file is named {path}, with a chromosome for {_PLACEHOLDER}. Check it.")
+
+
+def _open(path: Path) -> GenotypeFile:
     if path.name.lower().endswith((".vcf", ".vcf.gz", ".vcf.bgz", ".bcf")):
-        return _Vcf(path)
-    for kind, endings in ((_Bed, (".bed", ".bim", ".fam")), (_Pgen, (".pgen", ".pvar", ".psam"))):
-        if path.suffix in endings:
-            return kind(path, *endings)
-        if (named := Path(f"{path}{endings[0]}")).is_file():
-            return kind(named, *endings)
-    raise ValueError(f"{path} is not a .bed, .pgen, .vcf, .vcf.gz or .bcf file. Check the name.")
+        return Vcf(path)
+    if file := Bgen(path) if path.suffix.lower() == ".bgen" else open_plink(path):
+        return file
+    raise ValueError(f"{path} is not a .bed, .pgen, .bgen, .vcf.gz or .bcf file. Check the name.")
 
 
-def read_genotypes(path: str | os.PathLike[str], region: str | None = None) -> Genotypes:
-    """Read the genotypes of a region like "chr1:1000-2000", or of a small file, for `harmonise`."""
-    file = open_genotypes(Path(path))
-    return file.read(file.variants(None if region is None else read_regions(region)))
+def _ids(samples: pd.DataFrame) -> pd.MultiIndex:
+    """Repeated IDs, and files without any, pair off in order."""
+    family = samples.FID.mask((samples.FID == "0") | (samples.FID == samples.IID), "")
+    names = family + " " + samples.IID
+    return pd.MultiIndex.from_arrays([names, names.groupby(names).cumcount()])
+
+
+def _union(lists: list[pd.DataFrame]) -> pd.DataFrame:
+    everyone = lists[0]
+    for own in lists[1:]:
+        if not own.equals(lists[0]):
+            everyone = pd.concat([everyone, own[~_ids(own).isin(_ids(everyone))]])
+    return everyone.reset_index(drop=True)

@@ -8,12 +8,15 @@ import numpy as np
 import pandas as pd
 
 from jaxstats.io import strands
-from jaxstats.io.regions import sites
-from jaxstats.io.variants import NO_ID, look_up
+from jaxstats.io.genome import Genome, infer_genome
+from jaxstats.io.identifiers import locate, with_alleles
+from jaxstats.io.regions import chromosome_code, sites
+from jaxstats.io.variants import NO_ID
 
 ABSENT, OTHER_ALLELES = "not in the LD reference", "other alleles in the LD reference"
+CONFLICTING = "rows with different statistics"
 _LEAST_N = 2 / 3  # of the locus's 90th percentile
-_LEAST_LOCATED = 0.05
+_LEAST_WEAK = 15  # so many weak effects of one sign are no chance
 
 
 class Reference(Protocol):
@@ -55,10 +58,18 @@ class _Matches(NamedTuple):
 
 
 def harmonise(sumstats: pd.DataFrame, reference: Reference) -> Harmonised:
-    """Match one locus on position and both alleles. The manual states the rules."""
-    stats, panel = locate(sumstats, reference.variants)
-    if len(panel) and (panel.allele == "").all():
-        panel = _with_alleles(panel, stats, reference.counts_minor)
+    """Match one locus on position and both alleles. The manual states the rules.
+
+    Args:
+        sumstats: The rows of one locus and one trait, from `read_sumstats`.
+        reference: Its LD, from `read_ld` or `read_genotypes`.
+
+    Returns:
+        `z`, `R` and `n` for `susie_rss`, the `variants` kept, and those `dropped` with a `reason`.
+    """
+    if "trait" in sumstats and sumstats.trait.nunique() > 1:
+        raise ValueError("The statistics hold several traits. Pass the rows of one.")
+    stats, panel = with_alleles(*locate(sumstats, reference.variants), reference.counts_minor)
     place, sign, strand, reason = _match(stats, panel)
     if "problem" in panel:
         problem = np.append(panel.problem.to_numpy(object), "")[place]
@@ -78,33 +89,16 @@ def harmonise(sumstats: pd.DataFrame, reference: Reference) -> Harmonised:
     else:
         counted = np.where(frequency > 0.5, -1, 1) if reference.counts_minor else 1
         sign = strands.settle(sign, strand, own, frequency, found.z.to_numpy() * counted, R)
-        sign = sign * counted
+        frequency, sign = np.where(sign > 0, frequency, 1 - frequency), sign * counted
+    _refuse_unsigned(found.z.to_numpy(), sign, R)
     named: dict[str, Any] = {
         "variant_id": variant_names(theirs, found),
         "sumstats_id": found.variant_id,
+        "panel_frequency": frequency,  # of the effect allele, as `frequency` is
     }
     variants = found.assign(**named, sign=sign).reset_index(drop=True)
     dropped = stats[reason != ""].assign(reason=reason[reason != ""])
     return Harmonised(variants, dropped.reset_index(drop=True), R)
-
-
-def locate(stats: pd.DataFrame, panel: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Where a table has no positions, take those of the same IDs in the other."""
-    placed = [bool(table.position.any()) or table.empty for table in (stats, panel)]
-    if all(placed):
-        return stats, panel
-    if not any(placed):  # the order of the reference stands in
-        panel = panel.assign(position=panel.row + 1)
-    lacking, known = (panel, stats) if placed[0] else (stats, panel)
-    found = look_up(lacking.variant_id, known.variant_id)
-    if (count := (found >= 0).sum()) <= _LEAST_LOCATED * min(len(stats), len(panel)):
-        raise ValueError(
-            f"Only {count:,} IDs are in both the statistics and the LD reference, and one of them "
-            "has no positions to match on. Name the variants alike in both."
-        )
-    position = np.where(found >= 0, known.position.to_numpy()[found], 0)
-    filled = lacking.assign(chrom=known.chrom.array.take(found), position=position)
-    return (stats, filled) if placed[0] else (filled, panel)
 
 
 def variant_names(panel: pd.DataFrame, stats: pd.DataFrame | None = None) -> list[str]:
@@ -124,10 +118,13 @@ def variant_names(panel: pd.DataFrame, stats: pd.DataFrame | None = None) -> lis
 
 
 def _match(stats: pd.DataFrame, panel: pd.DataFrame) -> _Matches:
+    ours, theirs = (set(table.chrom.unique()) for table in (stats, panel))
+    alike = {*map(chromosome_code, ours)} == {*map(chromosome_code, theirs)}
+    genome = Genome(None) if alike else infer_genome(None, theirs, ours)
     at_site: dict[int, dict[tuple[str, str], int]] = {}
-    for row, key in enumerate(_keys(panel, "allele")):
+    for row, key in enumerate(_keys(panel, "allele", genome)):
         at_site.setdefault(key[0], {}).setdefault(key[1:], row)
-    keys, reason = _keys(stats, "effect_allele"), stats.problem.to_numpy(object, copy=True)
+    keys, reason = _keys(stats, "effect_allele", genome), stats.problem.to_numpy(object, copy=True)
     crowded = collections.Counter(key[0] for key in keys)
     place, sign, strand = (np.full(len(stats), fill) for fill in (-1, 1, strands.SILENT))
     for i, (site, effect, other) in enumerate(keys):
@@ -157,8 +154,8 @@ def _match(stats: pd.DataFrame, panel: pd.DataFrame) -> _Matches:
     return _Matches(place, sign, strand, reason)
 
 
-def _keys(table: pd.DataFrame, allele: str) -> list[tuple[Any, ...]]:
-    columns = sites(table.chrom, table.position), table[allele], table.other_allele
+def _keys(table: pd.DataFrame, allele: str, genome: Genome) -> list[tuple[Any, ...]]:
+    columns = sites(table.chrom, table.position, genome.code), table[allele], table.other_allele
     return list(zip(*(column.tolist() for column in columns), strict=True))
 
 
@@ -169,23 +166,22 @@ def _drop_repeats(place: np.ndarray, z: np.ndarray, reason: np.ndarray) -> None:
         if np.allclose(z[rows], z[rows[0]], rtol=1e-3, atol=1e-3):
             reason[rows[1:]] = "repeats another row"
         else:
-            reason[rows] = "rows with different statistics"
+            reason[rows] = CONFLICTING
 
 
-def _with_alleles(panel: pd.DataFrame, stats: pd.DataFrame, counts_minor: bool) -> pd.DataFrame:
-    """A list of IDs has no alleles. Take ALT and REF from the statistics."""
-    if stats.empty:
-        return panel
-    own = stats.take(found := look_up(panel.variant_id, stats.variant_id))
-    effect, other, ref = (own[f"{k}_allele"].to_numpy(object) for k in ("effect", "other", "ref"))
-    known = (found >= 0) & (counts_minor | (ref == effect) | (ref == other))
-    if not known.any():
+def _refuse_unsigned(z: np.ndarray, sign: np.ndarray, R: np.ndarray) -> None:
+    """Effects of one sign are real only if each row is on its raising allele, and LD shows that."""
+    if (z < 0).any() == (z > 0).any() or (np.abs(z) < 2).sum() < _LEAST_WEAK:
+        return
+    rows = np.flatnonzero(np.abs(z) > 1)[:2000]
+    r = np.nan_to_num(R[np.ix_(rows, rows)]) * ~np.eye(len(rows), dtype=bool)
+    agreement = (r * sign[rows] * sign[rows, None])[np.abs(r) > 0.7]
+    mixed = 0.05 < (sign > 0).mean() < 0.95
+    if not (mixed and len(agreement) >= 10 and (agreement > 0).mean() > 0.95):
         raise ValueError(
-            "The LD's variants are only IDs, and the statistics don't say which allele is REF. "
-            "Pass the .pvar or .bim file of the LD's genotypes with --ld-variants."
+            f"None of the {len(z):,} effects is {'negative' if z.max() > 0 else 'positive'}, "
+            "so their signs seem to be lost. Pass signed statistics."
         )
-    alt, ref = np.where(ref == effect, [other, effect], [effect, other])
-    return panel.assign(allele=np.where(known, alt, ""), other_allele=np.where(known, ref, ""))
 
 
 def _on_minor(sign: np.ndarray, frequency: np.ndarray) -> np.ndarray:

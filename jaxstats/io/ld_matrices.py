@@ -1,18 +1,23 @@
 """The layouts in which PLINK, FINEMAP, PolyFun and NumPy store a matrix of correlations."""
 
+import csv
 import functools
+import itertools
 import re
 import zipfile
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jaxstats.io.columns import text_blocks
 from jaxstats.io.faults import reading
 from jaxstats.io.matrices import read_numpy
+from jaxstats.io.streams import read_start, text_blocks
 
 _SIGNED = "Compute signed r, with PLINK 1.9's --r square or PLINK 2's --r-unphased square"
+_BINARY = ".bin", ".npy", ".npz"
+_COUNTING = re.compile(r"[VX]?\d+")  # the labels that R and pandas make up
 
 
 def load(path: Path, p: int) -> Any:
@@ -38,10 +43,29 @@ def refuse_other_measures(path: Path) -> None:
     """Refuse r² that is named so, and lists of pairs."""
     if "vcor2" in path.name:
         raise ValueError(f"it holds r², which has lost the signs. {_SIGNED}")
-    if path.suffix.lower() not in (".bin", ".npy", ".npz"):
+    if path.suffix.lower() not in _BINARY:
         first = next(text_blocks(path), b"")[:200]
         if re.search(rb"(?i)(SNP|ID)_A", first):
             raise ValueError(f"it is a list of pairs, which leaves most of LD out. {_SIGNED}")
+
+
+def variant_names(path: Path) -> list[str]:
+    """Return the names in a text matrix's first row, if it has any."""
+    if path.suffix.lower() in _BINARY:
+        return []
+    names = _layout(_lines([read_start(path)]))[1]
+    return [] if all(map(_COUNTING.fullmatch, names)) else names
+
+
+def is_square(path: Path) -> bool:
+    """Say whether a text file starts as a square matrix of correlations does."""
+    lines = list(itertools.islice(_lines([read_start(path)]), 12))
+    try:
+        skipped, _, labelled = _layout(lines)
+        first, second = (_numbers(line, labelled) for line in lines[skipped : skipped + 2])
+    except ValueError:
+        return False
+    return len(first) == len(second) > 1 and np.array_equal(first[1], second[0], equal_nan=True)
 
 
 @functools.lru_cache(maxsize=1)
@@ -96,21 +120,21 @@ def _binary(path: Path, p: int) -> np.ndarray:
 def _text(path: Path, p: int) -> np.ndarray:
     """Single precision holds the six digits that programs print."""
     matrix, count = np.zeros((p, p), np.float32), 0
-    blocks = (block.decode("utf-8-sig").replace("−", "-") for block in text_blocks(path))
-    for line in (line.strip(" \t;,") for block in blocks for line in block.splitlines()):
-        if not line:
-            continue
+    skipped, names, labelled = _layout(_lines([read_start(path)]))
+    lines = _lines(block.decode("utf-8-sig") for block in text_blocks(path))
+    for line in itertools.islice(lines, skipped, None):
         try:
-            row = _numbers(line)
+            row = _numbers(line, labelled)
         except ValueError:
-            if not count and len(re.split(r"[\s,;]+", line)) < p:  # a title
-                continue
             raise ValueError(
                 f"the line {line[:40]!r} is not all numbers. Save the matrix with nan where "
-                "a value is missing, and without a header or row labels"
+                "a value is missing, and with no labels or with the variants' IDs in a first row"
             ) from None
         if count >= p or len(row) not in (p, count + 1):
             raise ValueError(_wrong_size(p))
+        label = _fields(line[:1000])[0] if labelled else ""
+        if label and label != names[count] and not _COUNTING.fullmatch(label):
+            raise ValueError(f"row {count + 1} is {label}, but its column is {names[count]}")
         matrix[count, : len(row)] = row
         count += 1
     if count != p:
@@ -118,8 +142,46 @@ def _text(path: Path, p: int) -> np.ndarray:
     return matrix
 
 
-def _numbers(line: str) -> np.ndarray:
-    mark = next((mark for mark in ";\t," if mark in line), None)
+def _lines(blocks: Iterable[str]) -> Iterator[str]:
+    lines = (line for block in blocks for line in block.replace("−", "-").splitlines())
+    return filter(None, (line.strip(" \t;,") for line in lines))
+
+
+def _layout(lines: Iterable[str]) -> tuple[int, list[str], bool]:
+    """Return how many lines precede the numbers, any names among them, and if rows have labels."""
+    above: list[str] = []
+    for skipped, line in enumerate(itertools.islice(lines, 10)):
+        plain, after_label = _correlations(line, False), _correlations(line, True)
+        if after_label > 1 and len(above) - after_label in (0, 1) and plain != len(above):
+            return skipped, above[-after_label:], True
+        if plain:
+            return skipped, above if len(above) == plain > 1 else [], False
+        above = _fields(line)
+    return 0, [], False
+
+
+def _correlations(line: str, labelled: bool) -> int:
+    """Count a line's numbers, unless it holds something else, or they count the columns."""
+    try:
+        row = _numbers(line, labelled)
+    except ValueError:
+        return 0
+    return 0 if len(row) > 2 and (np.diff(row) == 1).all() else len(row)
+
+
+def _separator(line: str) -> str | None:
+    return next((mark for mark in ";\t," if mark in line), None)
+
+
+def _fields(line: str) -> list[str]:
+    fields = next(csv.reader([line], delimiter=_separator(line) or " ", skipinitialspace=True))
+    return [field.strip() for field in fields]
+
+
+def _numbers(line: str, labelled: bool) -> np.ndarray:
+    mark = _separator(line)
+    if labelled:
+        _, line = line.split(mark, 1)
     line = line if mark == "," else line.replace(",", ".")
     line = re.sub(r"\bNA\b", "nan", line) if "NA" in line else line
     return np.loadtxt([line], delimiter=mark, comments=None, ndmin=1, quotechar='"')

@@ -9,13 +9,16 @@ from jaxstats.io.cells import SUMMARY
 from jaxstats.io.tables import Floats, read_table
 
 _LABELS = "", "id", "iid", "index", "sample", "sample_id"
+_INT8_MISSING = -127  # as bed-reader writes a missing call
 _PLINK_RAW = ["FID", "IID", "PAT", "MAT", "SEX", "PHENOTYPE"]
 
 
 def read_matrix(path: Path) -> Floats:
     """Read .npy, .npz, Parquet or delimited text. A header and row labels are left out."""
     if path.suffix.lower() in (".npy", ".npz"):
-        return read_numpy(path).astype(np.float64)
+        stored = read_numpy(path)
+        missing = (stored == _INT8_MISSING) if stored.dtype == np.int8 else False
+        return np.where(missing, np.nan, stored.astype(np.float64))
     table = read_table(path, header_optional=True)
     first = table.names[0]
     labelled = first not in table.numeric or first.lower() in _LABELS

@@ -1,6 +1,7 @@
 """Phenotypes and covariates, in PLINK's layout or tensorQTL's, matched to genotypes by ID."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -8,37 +9,50 @@ import pyarrow as pa
 
 from jaxstats.io import cells
 from jaxstats.io.expression import is_expression_bed, samples_across, split_expression_bed
-from jaxstats.io.tables import Table, read_table
+from jaxstats.io.samples import find_samples
+from jaxstats.io.tables import Floats, Table, read_table
 
 _PLINK_MISSING = -9
 _NOT_TRAITS = ("fid", "iid", "sid", "pat", "mat")
 _MOST_LEVELS = 200
+_BINARY = ("false", "true"), ("f", "t"), ("no", "yes"), ("control", "case")
 
 
-def read_phenotypes(path: Path, samples: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame | None]:
-    """Return a column for each trait, indexed by position in `samples`, and any traits' places."""
+class Phenotypes(NamedTuple):
+    """Those of the samples that have genotypes."""
+
+    values: pd.DataFrame  # a column for each trait, indexed by position among the genotyped
+    places: pd.DataFrame | None  # of each trait, in an expression BED file
+    unusable: dict[str, str]  # the other columns, each with its reason
+
+
+def read_phenotypes(path: Path, samples: pd.DataFrame) -> Phenotypes:
+    """Read a table with a column for each trait, or a BED file with a row for each."""
     table = read_table(path)
     if is_expression_bed(table):
         places, names = split_expression_bed(table)
         if not places.index.is_unique or places.isna().any(axis=None):
             raise ValueError(f"{path}: give each phenotype one row, a start and an end.")
+        table.numbers([n for n in {*table.names[4:]} - {*names} if n in samples.IID.array])
         values = pd.DataFrame(table.numbers(names).T, columns=places.index)
-        return _matched(values, path, samples, pd.Series(names), None), places
+        return Phenotypes(_matched(values, path, samples, pd.Series(names), None), places, {})
     names, ids = _by_sample(table)
-    names = [name for name in names if name in table.numeric] or names  # the rest are notes
-    values = pd.DataFrame(table.numbers(names), columns=names).replace(_PLINK_MISSING, np.nan)
-    for name, column in values.items():
-        counts = column.value_counts()
-        if set(counts.index) == {0, 1, 2}:
-            raise ValueError(
-                f"{path}: {name} holds only 0, 1 and 2, and PLINK would take 0 for missing. "
-                "Write NA where it is missing, or add 1 to every value if it is a quantity."
-            )
-    return _matched(values, path, samples, *ids), None
+    traits, unusable = {}, {}
+    for name in names:
+        try:
+            traits[name] = _trait(table, name)
+        except ValueError as error:
+            unusable[name] = str(error).removeprefix(f"{path}: ")
+    if not traits:
+        raise ValueError(f"{path}: {' '.join(list(unusable.values())[:5])}")
+    return Phenotypes(_matched(pd.DataFrame(traits), path, samples, *ids), None, unusable)
 
 
 def read_covariates(path: Path, samples: pd.DataFrame) -> pd.DataFrame:
-    """Return numbers indexed by position in `samples`. Categories become indicators."""
+    """Return numbers indexed by position in `samples`. Categories become indicators.
+
+    Each column has the name of the covariate that it comes from.
+    """
     table = read_table(path)
     if samples_across(table, samples.IID):
         names = table.names[1:]
@@ -51,15 +65,37 @@ def read_covariates(path: Path, samples: pd.DataFrame) -> pd.DataFrame:
     else:
         names, ids = _by_sample(table)
         columns = [table.text(name) for name in names]
-    values = pd.concat([_encoded(column, table) for column in columns], axis=1, ignore_index=True)
-    return _matched(values, path, samples, *ids)
+    encoded = [_encoded(column, table) for column in columns]
+    named = [
+        e.set_axis([c.name] * e.shape[1], axis=1) for c, e in zip(columns, encoded, strict=True)
+    ]
+    return _matched(pd.concat(named, axis=1), path, samples, *ids)
+
+
+def _trait(table: Table, name: str) -> Floats:
+    if name not in table.numeric:
+        words = table.text(name).str.casefold()
+        levels = set(words) - {*cells.MISSING, str(_PLINK_MISSING)}
+        if pair := next((pair for pair in _BINARY if levels == set(pair)), None):
+            return np.select([words == word for word in pair], [0.0, 1.0], np.nan)
+    values = table.numbers([name])[:, 0]
+    values = np.where(values == _PLINK_MISSING, np.nan, values)
+    if np.isnan(values).all():
+        raise ValueError(f"{name} has no values.")
+    if np.array_equal(np.unique(values[~np.isnan(values)]), [0, 1, 2]):
+        raise ValueError(
+            f"{name} holds only 0, 1 and 2, and PLINK would take 0 for missing. "
+            "Write NA where it is missing, or add 1 to every value if it is a quantity."
+        )
+    return values
 
 
 def _by_sample(table: Table) -> tuple[list[str], tuple[pd.Series, pd.Series | None]]:
     """Return the columns of values, and each row's IID and any FID."""
     named = {name.lstrip("#").lower(): name for name in table.names}
     iid = named.get("iid", table.names[0])
-    names = [name for name in table.names if name not in (iid, *map(named.get, _NOT_TRAITS))]
+    labels = (iid, "", *map(named.get, _NOT_TRAITS))  # R and pandas leave row numbers unnamed
+    names = [name for name in table.names if name not in labels]
     if not names or pd.to_numeric(pd.Series(names), errors="coerce").notna().all():
         raise ValueError(
             f"{table.path} needs a header like FID IID height, and a column of values. Add one."
@@ -70,12 +106,13 @@ def _by_sample(table: Table) -> tuple[list[str], tuple[pd.Series, pd.Series | No
 def _encoded(text: pd.Series, table: Table) -> pd.DataFrame:
     values, other = cells.numbers(pa.array(text, pa.string()), table.decimal)
     if not other.any() and not np.isinf(values).any():
+        cells.refuse_missing_codes(values[:, None], [str(text.name)], table.path)
         return pd.DataFrame(np.where(values == _PLINK_MISSING, np.nan, values))
     levels = (
         text.str.casefold()
         .str.split()
         .str.join(" ")
-        .mask(text.isin(["", "NA", "NaN", "nan", ".", "-9"]))
+        .mask(text.isin(["", "NA", "NaN", "nan", ".", "-9", "-999"]))
     )
     if other.sum() < (~np.isnan(values)).sum() or levels.nunique() > min(
         len(text) / 2, _MOST_LEVELS
@@ -93,19 +130,5 @@ def _encoded(text: pd.Series, table: Table) -> pd.DataFrame:
 def _matched(
     values: pd.DataFrame, path: Path, samples: pd.DataFrame, iid: pd.Series, fid: pd.Series | None
 ) -> pd.DataFrame:
-    """Match on IID, and on FID as well where IIDs repeat."""
-    ours, theirs = pd.Index(samples.IID), pd.Index(iid)
-    if fid is not None and (samples.FID != "").all() and not (ours.is_unique and theirs.is_unique):
-        ours, theirs = pd.Index(samples.FID + " " + samples.IID), pd.Index(fid + " " + iid)
-    for owner, ids in (("The genotype file", ours), (path, theirs)):
-        if not ids.is_unique:
-            raise ValueError(
-                f"{owner} lists the sample {ids[ids.duplicated()][0]!r} twice. Keep one."
-            )
-    found = ours.get_indexer(theirs)
-    if (found < 0).all():
-        raise ValueError(
-            f"{path} shares no sample with the genotypes: its IDs are like {theirs[0]!r}, and "
-            f"theirs like {ours[0]!r}. Name them alike."
-        )
+    found = find_samples(samples, path, iid, fid)
     return values.set_axis(found).iloc[np.flatnonzero(found >= 0)].sort_index()

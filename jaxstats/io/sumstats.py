@@ -1,5 +1,6 @@
 """Summary statistics of any known format, as one table of signed z-scores."""
 
+import collections
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -10,149 +11,231 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy.special import ndtri_exp
+from scipy.special import ndtri
 
+from jaxstats.io import zscores
 from jaxstats.io.columns import ColumnFile, numbers, positions, text
-from jaxstats.io.regions import Region, read_regions, sites, within
-from jaxstats.io.sumstats_formats import recognise
+from jaxstats.io.genome import HUMAN_AUTOSOMES, Genome, infer_genome
+from jaxstats.io.gwas_vcf import GwasVcf
+from jaxstats.io.regions import Region, chromosome_code, read_regions, sites, within
+from jaxstats.io.streams import format_suffix
+from jaxstats.io.sumstats_formats import FROM_GENOTYPES, FROM_ID
+from jaxstats.io.sumstats_header import recognise
+from jaxstats.io.sumstats_metadata import read_metadata
 from jaxstats.io.tables import Floats
+from jaxstats.io.variants import split_ids
 
-DISAGREES = "z and p disagree"
-_MOST_DISAGREEING = 0.1
-_COARSE = 0.01  # METAL prints four decimals, so a smaller standard error has under three digits
-_FOR_Z = {"chrom", "position", "test", "z", "beta", "odds_ratio", "se"}
+_PROBLEMS = pa.array([*zscores.PROBLEMS, "flagged in the file"])
+_MOST_CONTRADICTED = 0.1
+_MITOCHONDRION = 25, 16_569  # its number in GWAS-SSF and FinnGen, and its length
+_FOR_HITS = {"chrom", "position", "test", "z", "beta", "odds_ratio", "se", "p", "log10_p"}
+_Select = Callable[[pa.Table], np.ndarray | None]
 
 
 class SumstatsFile:
     """A file whose header has been understood. Rows are read on demand."""
 
-    def __init__(self, path: Path, mapped: Mapping[str, str] | None = None) -> None:
-        self._file, mapped = ColumnFile(path), mapped or {}
-        self.format, self.columns = recognise(self._file, mapped)
+    def __init__(
+        self,
+        path: Path,
+        mapped: Mapping[str, str] | None = None,
+        traits: Sequence[str] = (),
+        n: float | None = None,
+        autosomes: int | None = None,
+    ) -> None:
+        self._file = GwasVcf(path, traits) if format_suffix(path) == ".vcf" else ColumnFile(path)
+        self.format, self.columns = recognise(self._file, mapped or {})
+        if traits and "trait" not in self.columns and not isinstance(self._file, GwasVcf):
+            raise ValueError(
+                f"{path} has one trait. Leave --trait out, or map --column trait=NAME."
+            )
+        self.metadata, self._traits = read_metadata(path), list(traits)
+        self.declared_n = n or self.metadata.n or self._header_n()
+        self._genome = Genome(autosomes or HUMAN_AUTOSOMES)
         self.has_positions = {"chrom", "position"} <= self.columns.keys()
         # FINEMAP's beta may belong to either allele, the same one in every row.
         self.signed = self.format != "FINEMAP" or bool(
-            {"effect_allele", "other_allele"} & {*mapped}
+            {"effect_allele", "other_allele"} & {*(mapped or ())}
         )
+        self._tests = ["ADD", "ADD-CONDTL"]  # REGENIE's name when an interaction was tested too
+        if "test" in self.columns:
+            first = pc.utf8_upper(text(self._file.head({"test": self.columns["test"]}), "test"))
+            self._tests = ["ADD"] if {*self._tests} <= {*first.unique().tolist()} else self._tests
+        self.chromosomes: set[str] = set()  # in or out of the regions
+        self.rows: collections.Counter[str] = collections.Counter()  # "all", and "other tests"
 
     @property
     def has_n(self) -> bool:
-        """Whether each variant has its sample size."""
-        return "n" in self.columns or {"cases", "controls"} <= self.columns.keys()
-
-    def declared_n(self) -> float | None:
-        """Return the sample size in a GWAS-SSF file's metadata, if they lie beside it."""
-        for name in (self._file.path.name, self._file.path.name.removesuffix(".gz")):
-            if (beside := self._file.path.with_name(f"{name}-meta.yaml")).is_file():
-                sizes = re.findall(rb"(?m)^[ -]*sample_size: *['\"]?(\d+)", beside.read_bytes())
-                return float(sum(map(int, sizes))) or None
-        return None
+        """Whether there is a sample size, for each variant or for all."""
+        roles = self.columns.keys()
+        return bool(
+            self.declared_n or {"n", "allele_number"} & roles or {"cases", "controls"} <= roles
+        )
 
     def read(self, regions: Sequence[Region] | None = None) -> pd.DataFrame:
-        """Return the rows in some regions, or all."""
+        """Return all rows, or those without a position and those in regions, by any name."""
+        wide = self._genome.widen(regions or ())
 
-        def convert(block: pa.Table) -> pa.Table:
-            if regions is not None:
-                block = block.filter(within(regions, sites(text(block, "chrom"), positions(block))))
-            return self._convert(block)
+        def select(block: pa.Table) -> np.ndarray | None:
+            position = block["position"].to_numpy()
+            return within(wide, sites(block["chrom"], position)) | (position == 0) if wide else None
 
-        table: pd.DataFrame = self._collect(self.columns, convert).to_pandas()
+        table = self._collect(self.columns, select)
         self._check(table)
         return table
 
-    def landmarks(self, least_z: float) -> pd.DataFrame:
-        """Return the strong variants and some others, among them the first and the last."""
-        roles = _FOR_Z if {"z", "se"} & self.columns.keys() else self.columns.keys()
+    def landmarks(self, least_p: float) -> pd.DataFrame:
+        """Return the rows that may be hits, and each chromosome's first and last."""
 
-        def convert(block: pa.Table) -> pa.Table:
-            chrom, position, z = text(block, "chrom"), positions(block), self._z(block)[0]
-            kept, placed = np.abs(z) >= least_z, np.flatnonzero(position)
-            if len(placed):
-                order = sites(chrom, position)[placed]
-                kept[placed[[order.argmin(), order.argmax()]]] = True
-            found = pa.table({"chrom": chrom, "position": position, "z": z})
-            return found.filter(kept & (position > 0))
+        def select(block: pa.Table) -> np.ndarray:
+            position = block["position"].to_numpy()
+            kept = zscores.may_reach(block, -ndtri(least_p / 2), least_p) & (position > 0)
+            for name in pc.unique(block["chrom"]):
+                there = pc.equal(block["chrom"], name).to_numpy(False) & (position > 0)
+                if len(rows := np.flatnonzero(there)):
+                    kept[rows[[position[rows].argmin(), position[rows].argmax()]]] = True
+            return np.asarray(kept)
 
-        columns = {role: name for role, name in self.columns.items() if role in roles}
-        table: pd.DataFrame = self._collect(columns, convert).to_pandas()
-        return table
+        enough = {"z", "se"} & self.columns.keys() and FROM_ID not in self.columns["position"]
+        roles = _FOR_HITS if enough else self.columns.keys()
+        return self._collect({r: name for r, name in self.columns.items() if r in roles}, select)
 
-    def _collect(self, columns: Mapping[str, str], convert: Callable[[Any], Any]) -> pa.Table:
-        def work(block: pa.Table) -> tuple[int, pa.Table]:
+    def _header_n(self) -> float | None:
+        if isinstance(self._file, GwasVcf):
+            return self._file.declared_n()
+        counts = [re.fullmatch(r"(?i)FRQ_[AU]_(\d+)", name) for name in self._file.names]
+        total = sum(int(count[1]) for count in counts if count)
+        return total if self.format == "daner" and total > 2 else None
+
+    def _collect(self, columns: Mapping[str, str], select: _Select) -> pd.DataFrame:
+        derived = {r: c.removeprefix(FROM_ID) for r, c in columns.items() if c.startswith(FROM_ID)}
+        real = {r: c for r, c in columns.items() if r not in derived and c != FROM_GENOTYPES}
+
+        def work(block: pa.Table) -> tuple[Any, ...]:
+            count = len(block)
             if "test" in columns:  # the other rows are those of covariates, or other models
-                block = block.filter(pc.equal(pc.utf8_upper(text(block, "test")), "ADD"))
-            return block.num_rows, convert(block)
+                block = _where(block, "test", self._tests)
+            counts = {"all": count, "other tests": count - len(block)}
+            if "trait" in columns and self._traits:
+                block = _where(block, "trait", self._traits)
+            parts = split_ids(text(block, "id")) if derived else None
+            for role, part in derived.items():
+                block = block.append_column(role, parts[part])  # type: ignore[index]
+            block, names = self._placed(block)
+            block = block if (kept := select(block)) is None else block.filter(kept)
+            z, doubtful = zscores.first_reading(block)
+            evidence = block.select([role for role in zscores.ROLES if role in columns])
+            return counts, names, self._convert(block), z, doubtful, evidence.filter(doubtful)
 
-        parts = list(self._file.map(columns, work))
-        if not sum(count for count, _ in parts):
+        counts, names, tables, z, doubtful, evidence = zip(*self._file.map(real, work), strict=True)
+        self.rows = sum(map(collections.Counter, counts), collections.Counter())
+        self.chromosomes.update(*names)
+        if self.rows["all"] == self.rows["other tests"]:
             raise ValueError(f"{self._file.path} has no rows of an additive test (TEST = ADD).")
-        return pa.concat_tables(table for _, table in parts).combine_chunks()
+        parts = np.concatenate(z), np.concatenate(doubtful), pa.concat_tables(evidence)
+        return self._with_z(pa.concat_tables(tables), *parts)
+
+    def _placed(self, block: pa.Table) -> tuple[pa.Table, list[str]]:
+        """Count positions from 1, with 0 for none, and return the chromosomes' names too."""
+        chrom, position = text(block, "chrom"), positions(block, self.metadata.shift)
+        names = pc.unique(chrom).to_pylist()
+        if unknown := [name for name in names if name in ("", ".", "NA", "#NA")]:
+            position = np.where(pc.is_in(chrom, pa.array(unknown)).to_numpy(False), 0, position)
+        numbered = [name for name in names if chromosome_code(name) == _MITOCHONDRION[0]]
+        if numbered and self.format in ("GWAS-SSF", "FinnGen") and self._genome == Genome():
+            there = pc.is_in(chrom, pa.array(numbered)).to_numpy(False)
+            chrom = pc.if_else(there & (position <= _MITOCHONDRION[1]), "MT", chrom)
+            names = pc.unique(chrom).to_pylist()
+        rest = block.drop_columns(
+            [role for role in ("chrom", "position") if role in block.schema.names]
+        )
+        return rest.append_column("chrom", chrom).append_column("position", [position]), names
 
     def _convert(self, block: pa.Table) -> pa.Table:
-        effect, other, ref, alt = (
-            pc.utf8_upper(text(block, role))
-            for role in ("effect_allele", "other_allele", "ref", "alt")
-        )
-        if "other_allele" not in self.columns:
-            other = pc.if_else(
-                pc.equal(effect, ref), alt, pc.if_else(pc.equal(effect, alt), ref, ",")
-            )
-        ref = pc.if_else(pc.equal(ref, "EA"), effect, pc.if_else(pc.equal(ref, "OA"), other, ref))
-        n = numbers(block, "n")
-        n = np.where(np.isnan(n), numbers(block, "cases") + numbers(block, "controls"), n)
-        z, from_p = self._z(block)
-        problem = np.select([~np.isfinite(z), _disagree(z, from_p, n)], [1, 2])
-        return pa.table(
-            {
-                "chrom": text(block, "chrom"),
-                "position": positions(block) * self.has_positions,
-                "variant_id": text(block, "id"),
-                "effect_allele": effect,
-                "other_allele": other,
-                "ref_allele": ref,
-                "z": z,
-                "n": n,
-                "frequency": numbers(block, "frequency"),
-                "problem": pa.array(["", "no statistic", DISAGREES]).take(problem),
-            }
-        )
+        def allele(role: str) -> Any:
+            return pc.utf8_upper(text(block, role))
 
-    def _z(self, block: pa.Table) -> tuple[Floats, Floats]:
-        """Return z, and the |z| that p implies."""
-        with np.errstate(all="ignore"):
-            log_p = -np.log(10) * np.abs(numbers(block, "log10_p"))
-            log_p = np.where(np.isnan(log_p), np.log(numbers(block, "p")), log_p)
-            # Programs write 0, or the least number they have, for any smaller p.
-            floored = (log_p < -700) & ("log10_p" not in self.columns)
-            from_p = np.abs(ndtri_exp(np.where(floored | (log_p > 0), np.nan, log_p) - np.log(2)))
-            if "z" in self.columns:
-                return numbers(block, "z"), from_p
-            if "beta" in self.columns:
-                effect = numbers(block, "beta")
-            elif (numbers(block, "odds_ratio") < 0).any():
-                raise ValueError("an odds ratio is negative. If it is a beta, map it as beta=")
-            else:
-                effect = np.log(numbers(block, "odds_ratio"))
-            se = numbers(block, "se")
-            z, signed = np.where(se > 0, effect / se, np.nan), np.sign(effect) * from_p
-            coarse = (self.format == "METAL") & (se < _COARSE) & ~_disagree(z, from_p, np.inf)
-        return np.where((np.isnan(se) | coarse) & np.isfinite(signed), signed, z), from_p
+        effect, other, ref = allele("effect_allele"), allele("other_allele"), allele("ref")
+        if "other_allele" not in self.columns:
+            one, two = map(allele, ("either", "or") if "either" in self.columns else ("ref", "alt"))
+            other = pc.if_else(
+                pc.equal(effect, one), two, pc.if_else(pc.equal(effect, two), one, ",")
+            )
+        if "ref" in self.columns:
+            ref = pc.if_else(
+                pc.equal(ref, "EA"), effect, pc.if_else(pc.equal(ref, "OA"), other, ref)
+            )
+        n, frequency = self._n(block), numbers(block, "frequency")
+        if "allele_count" in self.columns and "frequency" not in self.columns:
+            frequency = numbers(block, "allele_count") / (2 * n)
+        columns = {
+            "chrom": block["chrom"],
+            "position": block["position"],
+            "variant_id": text(block, "id"),
+            "effect_allele": effect,
+            "other_allele": other,
+            "ref_allele": ref,
+            "n": n,
+            "frequency": np.where(np.abs(frequency - 0.5) <= 0.5, frequency, np.nan),
+        }
+        if "trait" in self.columns:
+            columns["trait"] = text(block, "trait")
+        if "low_confidence" in self.columns:
+            flags = pc.utf8_lower(text(block, "low_confidence"))
+            columns["flagged"] = pc.is_in(flags, pa.array(["true", "1"]))
+        return pa.table(columns)
+
+    def _n(self, block: pa.Table) -> Floats:
+        n = numbers(block, "n")
+        if "cases" in self.columns:
+            n = np.where(n > 0, n, numbers(block, "cases") + numbers(block, "controls"))
+        if "allele_number" in self.columns:
+            n = np.where(n > 0, n, numbers(block, "allele_number") / 2)
+        return np.where(n >= 0, n, np.nan)
+
+    def _with_z(
+        self, table: pa.Table, z: Floats, doubtful: np.ndarray, evidence: pa.Table
+    ) -> pd.DataFrame:
+        n = table["n"].to_numpy()
+        if self.declared_n and np.isnan(n).all():
+            n = np.full(len(n), float(self.declared_n))
+            table = table.set_column(table.column_names.index("n"), "n", [n])
+        strength, problem = np.abs(z), np.zeros(len(z), np.int8)
+        if doubtful.any():
+            reading = zscores.second_reading(evidence, n[doubtful])
+            z[doubtful], problem[doubtful] = reading.z, reading.problem
+            strength[doubtful] = np.where(reading.problem, reading.strength, np.abs(reading.z))
+        if "flagged" in table.column_names:
+            problem[table["flagged"].to_numpy()] = len(_PROBLEMS) - 1
+            table = table.drop_columns("flagged")
+        table = table.add_column(table.column_names.index("n"), "z", [z])
+        table = table.add_column(9, "problem", _PROBLEMS.take(problem))
+        frame: pd.DataFrame = (
+            table.append_column("strength", [strength]).combine_chunks().to_pandas()
+        )
+        return frame
 
     def _check(self, table: pd.DataFrame) -> None:
-        z, count = table.z.dropna(), (table.problem == DISAGREES).sum()
-        contradicted = count > max(_MOST_DISAGREEING * len(z), 1)
-        unconfirmed = contradicted or not {"p", "log10_p"} & self.columns.keys()
+        z = table.z.to_numpy()[~np.isnan(table.z.to_numpy())]
+        against_p, against_effect = ((table.problem == p).sum() for p in zscores.PROBLEMS[2:4])
+        most = max(_MOST_CONTRADICTED * len(z), 1)
+        unconfirmed = against_p > most or not {"p", "log10_p"} & self.columns.keys()
         as_beta = "beta" in self.columns and "z" not in self.columns
-        if as_beta and unconfirmed and len(z) >= 20 and (z > 0).all() and z.median() > 3:
+        if as_beta and unconfirmed and len(z) >= 20 and (z > 0).all() and np.median(z) > 3:
             raise ValueError(
                 f"{self._file.path}: every effect is positive, as odds ratios are. "
                 "Map them with --column odds_ratio=NAME, or pass signed statistics."
             )
-        if contradicted:
+        if against_p > most:
             raise ValueError(
-                f"{self._file.path}: z contradicts p for {count:,} of {len(z):,} variants. Check "
-                "whether the effect is a beta or an odds ratio, that the standard error is the "
-                "beta's, and whether p is logged. Say so with --column."
+                f"{self._file.path}: z contradicts p for {against_p:,} of {len(z):,} variants. "
+                "Check whether the effect is a beta or an odds ratio, that the standard error is "
+                "the beta's, and whether p is logged. Say so with --column."
+            )
+        if against_effect > most:
+            raise ValueError(
+                f"{self._file.path}: z and the effect differ in sign for {against_effect:,} of "
+                f"{len(z):,} variants. Say which to use, with --column beta=NAME or z=NAME."
             )
 
 
@@ -160,23 +243,43 @@ def read_sumstats(
     path: str | os.PathLike[str],
     columns: Mapping[str, str] | None = None,
     regions: str | os.PathLike[str] | None = None,
+    *,
+    trait: str | None = None,
+    autosomes: int | None = None,
 ) -> pd.DataFrame:
-    """Read summary statistics. z is signed on `effect_allele`, and `problem` marks unusable rows.
+    """Read summary statistics, for `harmonise`.
 
     Args:
-        path: Text, compressed or not, or Parquet.
-        columns: The column for each role, where the format is unknown: `{"beta": "ES", ...}`.
-        regions: Like "chr1:1000-2000", or a file of them. Default: every row.
+        path: Text, compressed or not; GWAS-VCF; or Parquet.
+        columns: The column for each role that the header leaves open: `{"beta": "ES", ...}`.
+        regions: Like "chr1:1000-2000" or "chr1", or a file of them. Default: every row.
+        trait: The gene or trait to read, where the file has several. Default: every row.
+        autosomes: How many the species has, so that the next number is X. Default: 22, unless
+            the file shows another species.
+
+    Returns:
+        A row for each variant. `z` is signed on `effect_allele`. `problem` marks a row that is of
+        no use, and `strength` is the |z| that it may have had. A file of genes adds `trait`.
     """
-    file = SumstatsFile(Path(path), columns)
+    file = SumstatsFile(Path(path), columns, [trait] if trait else [], None, autosomes)
     if regions is not None and not file.has_positions:
         raise ValueError(f"{path} has no positions. Leave regions out.")
-    return file.read(None if regions is None else read_regions(os.fspath(regions)))
+    given = None if regions is None else read_regions(os.fspath(regions))
+    table = file.read(given)
+    if trait and table.empty:
+        raise ValueError(f"{path} has no rows of the trait {trait!r} here. Check its name.")
+    if given is None:
+        return table
+    genome = infer_genome(autosomes, file.chromosomes)
+    meant = [each for region in given for each in genome.in_file(region, file.chromosomes)]
+    return table[within(meant, sites(table.chrom, table.position))].reset_index(drop=True)
 
 
-def _disagree(z: Floats, from_p: Floats, n: Any) -> np.ndarray:
-    """p may come from a normal or from a t distribution, and from a corrected test."""
-    with np.errstate(all="ignore"):
-        freedom = np.minimum(0.8 * np.where(n > 0, n, 100), 1e12)
-        from_t = np.sqrt(freedom * np.log1p(z**2 / freedom))
-    return np.asarray((from_p < 0.85 * from_t - 0.3) | (from_p > 1.15 * np.abs(z) + 0.3))
+def _where(block: pa.Table, role: str, wanted: list[str]) -> pa.Table:
+    """Keep the rows that hold one of some words, in any letter case."""
+    column, folded = text(block, role), {word.casefold() for word in wanted}
+    present = pc.unique(column).to_pylist()
+    kept = [word for word in present if word.casefold() in folded]
+    if len(kept) == len(present):
+        return block
+    return block.filter(pc.is_in(column, pa.array(kept, pa.string())))

@@ -1,43 +1,58 @@
-"""Which column of a summary-statistics file means what."""
+"""The headers that programs and consortia write."""
 
-from collections.abc import Mapping
+import fnmatch
 from typing import NamedTuple
 
 from jaxstats.io.columns import ColumnFile
-from jaxstats.io.tables import find_name
 
-ROLES = (
-    "chrom position id effect_allele other_allele beta odds_ratio se z p log10_p "
-    "n cases controls frequency ref alt test"
-).split()
-_ALLELES = "effect_allele", "other_allele"
-# Mapping one of a group replaces what the format would have taken for any of them.
-_RIVALS = ({"z", "beta", "odds_ratio"}, {"p", "log10_p"}, {"n", "cases", "controls"})
+FROM_ID = "id:"  # before one of `ID_PARTS`, it names that part of the ID as if it were a column
+FROM_GENOTYPES = "genotypes:alt"
 
 
 class Format(NamedTuple):
-    """Each role's possible columns, and the other columns by which the format is known."""
+    """Each role's possible columns, and what else the format is known by."""
 
     roles: str
-    also: str = ""
+    also: str = ""  # columns that it must have
+    only: str | None = None  # if given, it has no others besides those of its roles
 
     def columns(self, file: ColumnFile) -> dict[str, str] | None:
         """Return the file's column for each role, or None if it lacks one not marked with ?."""
         found = {}
         for role, names in (pair.split("=") for pair in self.roles.split()):
-            if name := file.find(*names.split("|")):
+            if name := names if names.startswith(FROM_ID) else _find(file, names):
                 found[role.rstrip("?")] = name
             elif not role.endswith("?"):
                 return None
-        return found if all(map(file.find, self.also.split())) else None
+        if self.only is not None:
+            allowed = {"", *found.values(), *map(file.find, self.only.split())}
+            if not allowed.issuperset(file.names):
+                return None
+        return found if all(_find(file, names) for names in self.also.split()) else None
 
 
+_IN_ID = "chrom=id:chrom position=id:position effect_allele=id:alt other_allele=id:ref ref=id:ref"
+_POLYFUN = "chrom?=CHR position?=BP id=SNP effect_allele=A1 other_allele=A2 z=Z n?=N"
+QTL = "tensorQTL or GTEx"
+CIS = QTL, "eQTL Catalogue"  # a trait's rows are one window
+PAN_UKB = "Pan-UKB"
+PAN_UKB_ANALYSIS = (
+    "beta=beta_{0} se=se_{0} p?=pval_{0} log10_p?=neglog10_pval_{0} "
+    "frequency?=af_{0}|af_controls_{0} low_confidence?=low_confidence_{0}"
+)
+COJO = "id", "effect_allele", "other_allele", "frequency", "beta", "se", "p", "n"
 FORMATS = {
     "GWAS-SSF": Format(
         "chrom=chromosome position=base_pair_location id?=rsid|variant_id "
         "effect_allele=effect_allele other_allele=other_allele beta?=beta "
-        "odds_ratio?=odds_ratio|hazard_ratio se=standard_error p?=p_value "
-        "log10_p?=neg_log_10_p_value n?=n frequency?=effect_allele_frequency ref?=ref_allele"
+        "odds_ratio?=odds_ratio|hazard_ratio se=standard_error p?=p_value ci_lower?=ci_lower "
+        "ci_upper?=ci_upper log10_p?=neg_log_10_p_value n?=n frequency?=effect_allele_frequency "
+        "ref?=ref_allele"
+    ),
+    "GWAS-VCF": Format(
+        "chrom=CHROM position=POS id=ID effect_allele=ALT other_allele=REF ref=REF z?=EZ beta?=ES "
+        "se?=SE log10_p?=LP n?=SS|NS frequency?=AF low_confidence=FILTER",
+        "ES|EZ",
     ),
     "PLINK 2": Format(
         "chrom=CHROM position=POS id=ID ref=REF alt=ALT effect_allele=A1 other_allele?=OMITTED "
@@ -46,17 +61,22 @@ FORMATS = {
     ),
     "REGENIE": Format(
         "chrom=CHROM position=GENPOS id=ID effect_allele=ALLELE1 other_allele=ALLELE0 beta=BETA "
-        "se=SE log10_p=LOG10P n?=N cases?=N_CASES controls?=N_CONTROLS frequency?=A1FREQ test?=TEST"
+        "se=SE chisq?=CHISQ log10_p=LOG10P n?=N cases?=N_CASES controls?=N_CONTROLS "
+        "frequency?=A1FREQ test?=TEST"
     ),
     "SAIGE": Format(
         "chrom=CHR position=POS id?=MarkerID|rsid|SNPID effect_allele=Allele2 other_allele=Allele1 "
-        "beta=BETA se=SE p=p.value n?=N cases?=N_case|N.Cases controls?=N_ctrl|N.Controls "
-        "frequency=AF_Allele2"
+        "beta=BETA se=SE p=p.value score?=Tstat score_variance?=var|varT n?=N "
+        "cases?=N_case|N.Cases controls?=N_ctrl|N.Controls frequency=AF_Allele2"
     ),
     "BOLT-LMM": Format(
         "chrom=CHR position=BP id=SNP effect_allele=ALLELE1 other_allele=ALLELE0 beta=BETA se=SE "
-        "p?=P_BOLT_LMM_INF frequency=A1FREQ n?=N",
+        "p?=P_BOLT_LMM_INF chisq?=CHISQ_BOLT_LMM_INF frequency=A1FREQ n?=N",
         "GENPOS",
+    ),
+    "fastGWA": Format(
+        "chrom=CHR position=POS id=SNP effect_allele=A1 other_allele=A2 n=N frequency=AF1 "
+        "beta=BETA se=SE p=P"
     ),
     "METAL": Format(
         "chrom?=Chromosome position?=Position id=MarkerName effect_allele=Allele1 "
@@ -64,58 +84,51 @@ FORMATS = {
         "n?=N|TotalSampleSize|Weight frequency?=Freq1",
         "Direction",
     ),
+    "daner": Format(
+        "chrom=CHR position=BP id=SNP effect_allele=A1 other_allele=A2 odds_ratio?=OR beta?=BETA "
+        "se=SE p=P cases?=Nca controls?=Nco frequency=FRQ_U_*",
+        "FRQ_A_*",
+    ),
+    "COJO": Format(
+        "id=SNP effect_allele=A1 other_allele=A2 frequency=freq beta=b se=se p=p n=N", only=""
+    ),
     "FINEMAP": Format(
         "chrom=chromosome position=position id=rsid effect_allele=allele1 other_allele=allele2 "
         "beta=beta se=se",
         "maf",
     ),
-    "LDSC or PolyFun": Format(
-        "chrom?=CHR position?=BP id=SNP effect_allele=A1 other_allele=A2 z=Z n?=N p?=P"
-    ),
+    # MungeSumstats has the same names, with A2 for the effect allele, and always adds P.
+    "LDSC": Format("id=SNP effect_allele=A1 other_allele=A2 z=Z n?=N", only="FRQ"),
+    "PolyFun": Format(_POLYFUN, only="MAF"),
+    "PolyFun with priors": Format(f"{_POLYFUN} p?=P", "SNPVAR"),
     "FinnGen": Format(
         "chrom=chrom position=pos id?=rsids effect_allele=alt other_allele=ref ref=ref beta=beta "
         "se=sebeta p?=pval log10_p?=mlogp frequency?=af_alt|maf"
     ),
+    "Neale": Format(
+        f"id=variant {_IN_ID} z?=tstat beta=beta se=se p=pval n=n_complete_samples "
+        "allele_count?=AC low_confidence?=low_confidence_variant",
+        "minor_allele",
+    ),
+    PAN_UKB: Format(
+        "chrom=chr position=pos effect_allele=alt other_allele=ref ref=ref",
+        "beta_* se_* low_confidence_*|neglog10_pval_*|pval_heterogeneity",
+    ),
+    QTL: Format(
+        f"trait=phenotype_id|gene_id id=variant_id {_IN_ID} beta=slope se=slope_se "
+        "p=pval_nominal frequency?=af"
+    ),
+    "eQTL Catalogue": Format(
+        "trait=molecular_trait_id chrom=chromosome position=position id?=rsid|variant ref=ref "
+        "effect_allele=alt other_allele=ref beta=beta se=se p=pvalue allele_count?=ac "
+        "allele_number?=an"
+    ),
 }
 
 
-def recognise(file: ColumnFile, mapped: Mapping[str, str]) -> tuple[str, dict[str, str]]:
-    """Return the format's name and each role's column. `mapped` adds to them or replaces them."""
-    known = ((name, found) for name, f in FORMATS.items() if (found := f.columns(file)))
-    name, columns = next(known, ("", {}))
-    if unknown := [role for role in mapped if role not in ROLES]:
-        remedy = f"The roles are: {', '.join(ROLES)}."
-        if unknown[0].lower().startswith(("effect", "es", "or")) and "allele" not in unknown[0]:
-            remedy = "Say whether the effect is a beta (beta=NAME) or a ratio (odds_ratio=NAME)."
-        raise ValueError(f"--column {unknown[0]}: there is no such role. {remedy}")
-    lacking = f"{file.path} has no column"
-    chosen = {r: file.find(c) or find_name(c, file.names, lacking) for r, c in mapped.items()}
-    if {"beta", "odds_ratio"} <= chosen.keys():
-        raise ValueError("--column: map either beta or odds_ratio, not both.")
-    for rivals in _RIVALS:
-        if rivals & chosen.keys():
-            columns = {role: column for role, column in columns.items() if role not in rivals}
-    for this, that in (_ALLELES, _ALLELES[::-1]):
-        if this in chosen and chosen[this] == columns.get(that):
-            columns[that] = columns[this]
-            columns.pop("frequency", None)  # it was the other allele's
-    columns |= chosen
-    if missing := _missing(columns):
-        kind = f"looks like {name}, but lacks a column" if name else "has an unknown header"
-        raise ValueError(
-            f"{file.path} {kind}: {', '.join(file.names[:20])}. Say which columns hold {missing}, "
-            f"as in --column effect_allele=EA. Known formats: {', '.join(FORMATS)}."
-        )
-    return name or "mapped columns", columns
-
-
-def _missing(columns: Mapping[str, str]) -> str:
-    roles = set(columns)
-    effect = roles & {"beta", "odds_ratio"} and roles & {"se", "p", "log10_p"}
-    needs = {
-        "chrom and position (or id)": roles >= {"chrom", "position"} or "id" in roles,
-        "effect_allele": "effect_allele" in roles,
-        "other_allele": "other_allele" in roles or roles >= {"ref", "alt"},
-        "z (or se with beta or odds_ratio)": "z" in roles or effect,
-    }
-    return "; ".join(what for what, met in needs.items() if not met)
+def _find(file: ColumnFile, names: str) -> str | None:
+    for name in names.split("|"):
+        like = (own for own in file.names if fnmatch.fnmatchcase(own.lower(), name.lower()))
+        if found := next(like, None) if "*" in name else file.find(name):
+            return found
+    return None

@@ -23,6 +23,7 @@ import pyarrow.parquet
 
 from jaxstats.io import cells, delimited
 from jaxstats.io.faults import parsing
+from jaxstats.io.streams import COMPRESSION
 from jaxstats.runner.files import atomic_path
 
 Floats = npt.NDArray[np.float64]
@@ -71,6 +72,7 @@ class Table:
                 f"row {row + 1} below the header, is not a finite number. Write a plain number "
                 "without units or thousands separators, leave the cell empty, or remove the row."
             )
+        cells.refuse_missing_codes(values, names, self.path)
         return values
 
     def with_numbers(self, names: Sequence[str], values: Floats) -> "Table":
@@ -128,7 +130,7 @@ def read_table(path: Path, header_optional: bool = False) -> Table:
         if table_suffix(path) in PARQUET:
             table = Table(path, pa.parquet.ParquetFile(pa.BufferReader(raw)).read())
         else:
-            raw = gzip.decompress(raw) if path.suffix.lower() == ".gz" else raw
+            raw = pa.input_stream(pa.py_buffer(raw), COMPRESSION.get(path.suffix.lower())).read()
             data, separator = delimited.parse(raw.decode("utf-8-sig"))
             data = _with_first_row(data) if header_optional else data
             decimal = cells.decimal_mark(_joined(data.columns, pa.string()))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,9 +12,11 @@ import pyarrow.compute as pc
 from jaxstats.io.columns import ColumnFile, numbers, positions, text
 from jaxstats.io.faults import reading
 from jaxstats.io.regions import Region, sites, within
-from jaxstats.io.tables import table_suffix
+from jaxstats.io.streams import format_suffix, read_text
 
 NO_ID = ("", ".", "NA", "#NA")
+ID_LISTS = ".vars", ".snplist"
+ID_PARTS = "chrom", "position", "ref", "alt"
 _BIM = "CHROM", "ID", "CM", "POS", "ALT", "REF"
 _ROLES = {
     "chrom": ("CHROM", "CHR", "chromosome"),
@@ -23,41 +26,74 @@ _ROLES = {
     "other_allele": ("REF", "A2", "allele2"),
     "frequency": ("ALT_FREQS", "ALT1_FREQ"),
 }
+_SPELT_OUT = (
+    r"(?i)^(?P<chrom>(?:chr)?(?:\d{1,2}|XY?|Y|MT?))[:_-](?P<position>\d{1,9})"
+    r"(?:[:_-](?P<ref>[ACGTN]+)[:_/-](?P<alt>[ACGTN]+))?(?:[:_].*)?$"
+)
 
 
-def read_variants(path: Path, regions: Sequence[Region] | None = None) -> tuple[pd.DataFrame, int]:
-    """Return the variants in some regions, each with its `row` in the file, and how many in all.
+class VariantList(NamedTuple):
+    """Some of a file's variants, and what the whole file holds."""
+
+    table: pd.DataFrame
+    total: int
+    chromosomes: set[str]
+
+
+def read_variants(path: Path, regions: Sequence[Region] | None = None) -> VariantList:
+    """Return the variants in some regions, each with its `row` in the file.
 
     `allele` is ALT, the fifth column of a .bim, or allele 1. What the file lacks is empty or 0.
     """
-    if table_suffix(path) in (".vars", ".snplist"):
+    if format_suffix(path) in ID_LISTS:
         with reading(path):
-            blocks = [_convert(pa.table({"id": path.read_text("utf-8-sig").split()}), None)]
-    else:
-        file = ColumnFile(path, _BIM if table_suffix(path) == ".bim" else None)
-        columns = {role: name for role, names in _ROLES.items() if (name := file.find(*names))}
-        if not {"id", "allele", "other_allele"} <= columns.keys():
-            raise ValueError(
-                f"{path} is not a list of variants with IDs and alleles. Pass a .bim, .pvar, "
-                ".afreq or .vars file, or a table with the columns CHROM, POS, ID, REF and ALT."
-            )
-        blocks = list(file.map(columns, lambda block: _convert(block, regions)))
-    starts = np.cumsum([0, *(count for count, _ in blocks)])
-    table = pa.concat_tables(
+            table = named_variants(read_text(path).split())
+        return VariantList(table, len(table), set())
+    file = ColumnFile(path, _BIM if format_suffix(path) == ".bim" else None)
+    columns = {role: name for role, names in _ROLES.items() if (name := file.find(*names))}
+    if format_suffix(path) == ".frq" and "MAF" in file.names:  # only there is A1 surely minor
+        columns["frequency"] = "MAF"
+    if not {"id", "allele", "other_allele"} <= columns.keys():
+        raise ValueError(
+            f"{path} is not a list of variants with IDs and alleles. Pass a .bim, .pvar, "
+            ".afreq or .vars file, or a table with the columns CHROM, POS, ID, REF and ALT."
+        )
+
+    def convert(block: pa.Table) -> tuple[int, list[str], pa.Table]:
+        return len(block), pc.unique(text(block, "chrom")).to_pylist(), _convert(block, regions)
+
+    counts, names, parts = zip(*file.map(columns, convert), strict=True)
+    starts = np.cumsum([0, *counts])
+    whole = pa.concat_tables(
         part.set_column(0, "row", pc.add(part["row"], start))
-        for start, (_, part) in zip(starts, blocks, strict=False)
+        for start, part in zip(starts, parts, strict=False)
     )
-    return table.combine_chunks().to_pandas(), int(starts[-1])
+    return VariantList(whole.combine_chunks().to_pandas(), int(starts[-1]), set().union(*names))
 
 
-def as_variants(block: pa.Table, regions: Sequence[Region] | None) -> pd.DataFrame:
-    """Return the same table from columns named by their roles."""
-    frame: pd.DataFrame = _convert(block, regions)[1].to_pandas()
+def named_variants(ids: Sequence[str]) -> pd.DataFrame:
+    """Return the same table for variants of which only the IDs are known."""
+    frame: pd.DataFrame = _convert(pa.table({"id": pa.array(ids, pa.string())}), None).to_pandas()
     return frame
 
 
-def _convert(block: pa.Table, regions: Sequence[Region] | None) -> tuple[int, pa.Table]:
-    count, rows = block.num_rows, np.arange(block.num_rows)
+def as_variants(rows: Sequence[Sequence[Any]], regions: Sequence[Region] | None) -> pd.DataFrame:
+    """Return the same table from rows of a chromosome, position, ID, ALT and REF."""
+    roles = "chrom", "position", "id", "allele", "other_allele"
+    columns = {key: [row[i] for row in rows] for i, key in enumerate(roles)}
+    frame: pd.DataFrame = _convert(pa.table(columns), regions).to_pandas()
+    return frame
+
+
+def split_ids(ids: Any) -> pa.Table:
+    """Return the `ID_PARTS` of IDs like 1:1000:A:G or chr1_1000_A_G_b38, empty for any other."""
+    column = ids if isinstance(ids, pa.ChunkedArray) else pa.array(ids, pa.string())
+    found = pc.extract_regex(column, _SPELT_OUT)
+    return pa.table({part: pc.struct_field(found, part).fill_null("") for part in ID_PARTS})
+
+
+def _convert(block: pa.Table, regions: Sequence[Region] | None) -> pa.Table:
+    rows = np.arange(block.num_rows)
     if regions is not None:
         rows = rows[within(regions, sites(text(block, "chrom"), positions(block)))]
         block = block.take(rows)
@@ -74,7 +110,7 @@ def _convert(block: pa.Table, regions: Sequence[Region] | None) -> tuple[int, pa
         "other_allele": pc.utf8_upper(text(block, "other_allele")),
         "frequency": numbers(block, "frequency"),
     }
-    return count, pa.table(columns)
+    return pa.table(columns)
 
 
 def look_up(ids: pd.Series, known: pd.Series) -> np.ndarray:

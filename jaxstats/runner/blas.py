@@ -5,6 +5,7 @@ Their number can change the order of a sum, and so a result's last digits.
 
 import contextlib
 import functools
+import os
 import threading
 from collections.abc import Iterator
 
@@ -14,6 +15,7 @@ from jaxstats.runner.pool import core_count
 
 _LOCK = threading.Lock()
 _RESTORE = contextlib.ExitStack()
+_VARIABLES = "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "GOTO_NUM_THREADS", "OMP_NUM_THREADS"
 _holders = 0
 
 
@@ -24,11 +26,14 @@ def sharing_cores(tasks: int) -> contextlib.AbstractContextManager[None]:
 
 @contextlib.contextmanager
 def blas_threads(count: int) -> Iterator[None]:
-    """Set the number. It is the whole process's, so of scopes that overlap the first decides."""
+    """Set the number, up to any that the user has set.
+
+    It is the whole process's, so of scopes that overlap the first decides.
+    """
     global _holders
     with _LOCK:
         if not _holders:
-            _RESTORE.enter_context(_libraries().limit(limits=count))
+            _RESTORE.enter_context(_libraries().limit(limits=min(count, _users_limit() or count)))
         _holders += 1
     try:
         yield
@@ -37,6 +42,11 @@ def blas_threads(count: int) -> Iterator[None]:
             _holders -= 1
             if not _holders:
                 _RESTORE.close()
+
+
+def _users_limit() -> int | None:
+    values = (os.environ.get(name, "").partition(",")[0].strip() for name in _VARIABLES)
+    return next((int(value) for value in values if value.isdecimal() and int(value)), None)
 
 
 @functools.cache

@@ -1,17 +1,27 @@
 """Map work over an executor, in order and with bounded memory."""
 
 import collections
+import functools
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+from jaxstats.runner.limits import cpu_quota
+
 A = TypeVar("A")
 B = TypeVar("B")
+_quota = functools.cache(cpu_quota)
 
 
 def core_count() -> int:
-    """Return the number of cores that this process may use."""
+    """Return the number of cores that this process may use, and has the CPU time for."""
+    return math.ceil(min(visible_cores(), _quota()))
+
+
+def visible_cores() -> int:
+    """Return the number of cores that this process may run on."""
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1

@@ -15,7 +15,7 @@ import pyarrow.parquet
 from jaxstats.runner.files import PARTIAL, atomic_path, write_text
 
 FORMAT = 1
-_MANIFEST, _CHUNKS = "manifest.json", "chunks"
+_MANIFEST, _CHUNKS, _LOCK = "manifest.json", "chunks", ".lock"
 
 
 class DamagedChunkWarning(UserWarning):
@@ -100,12 +100,15 @@ def claim(
 
     `notes` go in the manifest but may differ on resuming. `outputs` are the files to be written.
     """
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"{folder} is a file, and the results need a folder. Choose another name.")
     folder.mkdir(parents=True, exist_ok=True)
+    _refuse_others_files(folder, outputs)
     manifest = json.loads(
         json.dumps({"format": FORMAT, "kind": kind, "identity": identity, **notes})
     )
     try:
-        lock = filelock.FileLock(folder / ".lock", timeout=0).acquire()
+        lock = filelock.FileLock(folder / _LOCK, timeout=0).acquire()
     except filelock.Timeout:
         raise ValueError(f"Another run is using {folder}. Wait, or use another folder.") from None
     with lock:
@@ -116,6 +119,21 @@ def claim(
             leftover.unlink()
         write_text(folder / _MANIFEST, json.dumps(manifest, indent=1) + "\n")
         yield Store(folder, kind)
+
+
+def _refuse_others_files(folder: Path, outputs: Sequence[str]) -> None:
+    """Without a manifest of ours, any file of a name that a run writes is somebody else's."""
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        if {"format", "kind", "identity"} <= set(json.loads((folder / _MANIFEST).read_bytes())):
+            return
+    lock = [_LOCK] * ((folder / _LOCK).is_file() and (folder / _LOCK).stat().st_size > 0)
+    for name in (_MANIFEST, *outputs, *lock):
+        if (folder / name).exists() or (folder / name).is_symlink():
+            damaged = " is damaged or" * (name == _MANIFEST)
+            raise ValueError(
+                f"{folder} already holds {name}, which{damaged} was not written by a run there. "
+                "Use another folder."
+            )
 
 
 def _require_same(folder: Path, kind: str, identity: dict[str, Any], held: list[str]) -> None:

@@ -8,7 +8,8 @@ import pandas as pd
 import scipy.linalg
 
 from jaxstats.api.siblings.half_sibling import half_sibling
-from jaxstats.io.genotypes import GenotypeFile, open_genotypes
+from jaxstats.io.genome import infer_genome
+from jaxstats.io.genotypes import Panel
 from jaxstats.io.harmonise import variant_names
 from jaxstats.io.phenotypes import read_covariates, read_phenotypes
 from jaxstats.io.regions import Region, chromosome_code, read_regions, within
@@ -19,10 +20,11 @@ from jaxstats.pipelines.finemapping.loci import (
     Prepared,
     Refusal,
     as_one_locus,
+    open_panel,
     require_room,
     with_distinct_names,
 )
-from jaxstats.pipelines.finemapping.request import Request
+from jaxstats.pipelines.finemapping.options import FinemapOptions
 from jaxstats.runner.progress import Say
 
 _CIS_WINDOW = 1_000_000
@@ -31,30 +33,36 @@ _LEAST_FREEDOM = 10
 _TOLERANCE = 1e-6  # with σ² estimated, the usual 1e-4 leaves PIPs 0.002 from their limit
 
 
-def plan_individuals(request: Request, say: Say) -> Plan:
+def plan_individuals(options: FinemapOptions, say: Say) -> Plan:
     """Match the samples, and pair each trait with its regions."""
-    assert request.genotypes
-    assert request.phenotypes
-    source = open_genotypes(request.genotypes)
+    assert options.phenotypes
+    source = open_panel(options, say)
     samples = source.samples()
-    Y, places = read_phenotypes(request.phenotypes, samples)
+    Y, places, unusable = read_phenotypes(options.phenotypes, samples)
+    lacking, names = f"{options.phenotypes} has no phenotype", [*Y.columns, *unusable]
+    traits = list(dict.fromkeys(find_name(name, names, lacking) for name in options.trait or ()))
+    if refused := [unusable[name] for name in traits if name in unusable]:
+        raise ValueError(f"{options.phenotypes}: {refused[0]}")
+    for name, reason in {} if traits else unusable.items():
+        say(f"Warning: {name} is not fitted: {reason}")
+    traits = traits or Y.columns.tolist()
+    Y = (Y if options.denoise else Y[traits]).dropna(how="all")
     C = pd.DataFrame(index=Y.index)
-    if request.covariates:
-        C = read_covariates(request.covariates, samples).reindex(Y.index).dropna()
+    if options.covariates:
+        C = read_covariates(options.covariates, samples).reindex(Y.index).dropna()
     say(
         f"{len(samples):,} samples have genotypes, {len(Y):,} of them phenotypes"
-        + f", and {len(C):,} of those all {C.shape[1]} covariates" * bool(request.covariates)
+        + f", and {len(C):,} of those all {C.columns.nunique()} covariates" * bool(C.shape[1])
     )
     if len(C) < C.shape[1] + _LEAST_FREEDOM:
         raise ValueError("Too few samples are in every file. Check their IDs and missing values.")
-    Y = Y.loc[C.index]
-    if request.denoise:
+    Y, C = Y.loc[C.index], C.set_axis(range(C.shape[1]), axis=1)
+    if options.denoise:
         Y = _denoised(Y, places, C, say)
-    lacking = f"{request.phenotypes} has no phenotype"
-    names = Y.columns.tolist()
-    traits = [find_name(name, names, lacking) for name in request.trait or ()] or names
-    pairs, panel = _pairs(list(dict.fromkeys(traits)), places, source, request)
-    regions, variants = with_distinct_names(region for _, region in pairs), BySite(panel)
+    pairs, panel = _pairs(traits, places, source, options)
+    regions = with_distinct_names(region for _, region in pairs)
+    genome = infer_genome(source.autosomes, source.chromosomes, [r.chrom for r in regions])
+    variants = BySite(panel, genome, source.chromosomes)
 
     def task(index: int) -> Callable[[], Prepared]:
         trait, region = pairs[index]
@@ -79,21 +87,26 @@ def _denoised(
 
 
 def _pairs(
-    traits: list[str], places: pd.DataFrame | None, source: GenotypeFile, request: Request
+    traits: list[str], places: pd.DataFrame | None, source: Panel, options: FinemapOptions
 ) -> tuple[list[tuple[str, Region]], pd.DataFrame]:
     """Return each locus's trait and region, and the variants in all of them."""
-    regions = read_regions(request.regions) if request.regions else None
+    regions = read_regions(options.regions) if options.regions else None
     if places is not None:
-        window, pairs = _CIS_WINDOW if request.window is None else request.window, []
+        window, pairs = _CIS_WINDOW if options.window is None else options.window, []
+        names = set(places.chrom)
+        genome = infer_genome(source.autosomes, names)
+        meant = [each for region in regions or () for each in genome.in_file(region, names)]
         for gene, chrom, start, end in places.loc[traits].itertuples():
             own = Region(chrom, int(start) + 1, int(end))
-            if regions is None or within(regions, np.array(own.bounds[:1]))[0]:
+            if regions is None or within(meant, np.array(own.bounds[:1]))[0]:
                 cis = Region(chrom, max(own.start - window, 1), own.end + window, gene)
                 pairs.append((gene, cis))
+            elif options.trait:
+                raise ValueError(f"{gene} does not start within --regions. Leave one of them out.")
         if not pairs:
             raise ValueError("No phenotype starts within --regions. Check the genome build.")
         return pairs, source.variants([region for _, region in pairs])
-    if request.window is not None:
+    if options.window is not None:
         raise ValueError("--window needs phenotypes with positions, in a BED file. Use --regions.")
     panel = source.variants(regions)
     if not (regions := regions or as_one_locus(panel)):
@@ -103,13 +116,14 @@ def _pairs(
 
 
 def _prepare(
-    source: GenotypeFile, panel: pd.DataFrame, samples: np.ndarray, y: np.ndarray, C: np.ndarray
+    source: Panel, panel: pd.DataFrame, samples: np.ndarray, y: np.ndarray, C: np.ndarray
 ) -> Prepared:
     measured = ~np.isnan(y)
-    if (n := int(measured.sum())) < C.shape[1] + _LEAST_FREEDOM:
-        raise Refusal("failed", f"Only {n} samples have this phenotype. Fit fewer covariates.")
-    require_room(len(panel), source.sample_count, False)
+    _require_samples(measured, C, "this phenotype")
+    require_room(len(panel), source.stored_count, False)
     genotypes = source.read(panel, samples[measured])
+    measured = np.isin(samples, genotypes.samples)
+    n = _require_samples(measured, C, "this phenotype and genotypes here")
     usable = (genotypes.variants.problem == "").to_numpy(bool)
     table = genotypes.variants.assign(
         variant_id=variant_names(panel), sumstats_id=panel.variant_id, effect_allele=panel.allele
@@ -124,12 +138,26 @@ def _prepare(
     if kept.empty:
         refusal = Refusal("no_overlap", "No variant here varies. Check the region and its build.")
         return Prepared(kept, dropped, {}, n, refusal=refusal)
+    kept["lead_r2"] = _squared_correlations(X, int(np.nan_to_num(kept.z.abs()).argmax()))
     whole = X.astype(np.int8)
     X = whole if np.array_equal(whole, X) else X
     if 0 < (missing := len(measured) - n) <= _ABSORBED:
         X, y, C = _at_full_size(X, y, C, missing)
     arguments = {"X": X.T, "y": y, "covariates": C if C.size else None, "tol": _TOLERANCE}
     return Prepared(kept, dropped, arguments, n)
+
+
+def _require_samples(used: np.ndarray, C: np.ndarray, what: str) -> int:
+    if (n := int(used.sum())) < C.shape[1] + _LEAST_FREEDOM:
+        raise Refusal("failed", f"Only {n} samples have {what}. Fit fewer covariates.")
+    return n
+
+
+def _squared_correlations(X: np.ndarray, row: int) -> np.ndarray:
+    """Return each variant's r² with one of them, to the precision that a colour needs."""
+    centred = X[row] - X[row].mean()
+    squares = np.einsum("pn,pn->p", X, X) - X.sum(1) ** 2 / X.shape[1]
+    return np.asarray((X @ centred) ** 2 / np.maximum(squares * (centred @ centred), 1e-12))
 
 
 def _at_full_size(X: np.ndarray, y: np.ndarray, C: np.ndarray, missing: int) -> list[np.ndarray]:

@@ -1,17 +1,25 @@
 """The loci of a run, and one of them made ready to fit."""
 
+import copy
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from jaxstats.api.memory import require_memory
+from jaxstats.io.genome import Genome
+from jaxstats.io.genotypes import Panel, open_genotypes
 from jaxstats.io.regions import Region, sites
+from jaxstats.pipelines.finemapping.options import FinemapOptions
+from jaxstats.runner.progress import Say
 
 MOST_VARIANTS = 50_000
+# Columns of `Prepared.variants` to store with a locus: each variant's LD with that of largest |z|.
+EXTRA_COLUMNS = {"lead_r2": pa.float32()}
 _ONE_LOCUS = 3_000_000  # base pairs
 
 
@@ -33,6 +41,7 @@ class Prepared:
     n: float
     panel_error: float = 0  # the variance of an error in R
     refusal: Refusal | None = None
+    panel_size: int | None = None  # the samples behind R, where that is known
 
 
 class Plan(NamedTuple):
@@ -41,22 +50,53 @@ class Plan(NamedTuple):
     regions: list[Region]
     task: Callable[[int], Callable[[], Prepared]]
     ids: pd.Series  # every name by which a variant of theirs may be known
-    files: list[Path]  # that were read besides those named
+    files: list[Path]  # the genotypes or matrices that were read, with their side files
     signed: bool = True  # whether the effect allele is known
+    metadata: Sequence[Path] = ()  # that lay beside the statistics
 
 
 class BySite:
-    """A table of variants, from which regions are cut."""
+    """A table of variants, from which regions are cut.
 
-    def __init__(self, table: pd.DataFrame) -> None:
+    Given the `names` in its file, a number among them means only itself. Without them, a region
+    takes in every name of its chromosome, which is safe where alleles are then matched.
+    """
+
+    def __init__(self, table: pd.DataFrame, genome: Genome, names: Collection[str] = ()) -> None:
         places = sites(table.chrom, table.position)
-        self._table, self._order = table, np.argsort(places, kind="stable")
-        self._places = places[self._order]
+        self.table, self._order = table, np.argsort(places, kind="stable")
+        self._places, self._genome, self._names = places[self._order], genome, names
+
+    def of(self, genome: Genome) -> "BySite":
+        """Return the same table, as one of another species."""
+        other = copy.copy(self)
+        other._genome = genome
+        return other
+
+    def meaning(self, region: Region) -> list[Region]:
+        """Return a region under the names that it has here."""
+        return self._genome.in_file(region, self._names)
 
     def cut(self, region: Region) -> pd.DataFrame:
-        """Return a copy of the rows in a region, in the table's order."""
-        first, stop = self._places.searchsorted(region.bounds)
-        return self._table.take(np.sort(self._order[first:stop]))
+        """Return a copy of the rows in a region, in the table's order and under its name."""
+        parts, renamed = [], False
+        for each in self.meaning(region):
+            first, stop = self._places.searchsorted(each.bounds)
+            parts.append(self._order[first:stop])
+            renamed |= stop > first and each.bounds != region.bounds
+        rows = self.table.take(np.sort(np.concatenate(parts)))
+        return rows.assign(chrom=region.chrom) if renamed else rows
+
+
+def open_panel(options: FinemapOptions, say: Say) -> Panel:
+    """Open the genotypes, and say how many samples are kept."""
+    panel = open_genotypes(options.genotypes or (), options.keep, options.autosomes)
+    if options.keep:
+        say(
+            f"{options.keep.name} keeps {panel.sample_count:,} of {panel.stored_count:,} samples"
+            + f", and lists {panel.unfound:,} without genotypes" * bool(panel.unfound)
+        )
+    return panel
 
 
 def as_one_locus(table: pd.DataFrame) -> list[Region]:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from jaxstats.io import delimited
 from jaxstats.io.regions import Region
 from jaxstats.pipelines.finemapping.fitting import OK, SITE
+from jaxstats.pipelines.finemapping.loci import Plan
 from jaxstats.pipelines.finemapping.report import Report
 from jaxstats.runner.files import atomic_path
 from jaxstats.runner.pool import core_count, map_in_order
@@ -31,24 +32,25 @@ class _Text(NamedTuple):
 
 def write_outputs(
     folder: Path,
-    regions: Sequence[Region],
+    plan: Plan,
     load: Callable[[int], pa.Table],
-    signed: bool,
+    report: Report,
     enrichment: pa.Table | None,
 ) -> pd.DataFrame:
     """Write every file whole or not at all, and return the table of loci."""
+    regions = plan.regions
 
     def render(index: int) -> tuple[dict[str, Any], pa.Table, Any, dict[str, _Text]]:
         table = stored = load(index)
         about = json.loads(table.schema.metadata[b"locus"])
         table = table.add_column(0, "locus", pa.repeat(str(regions[index]), table.num_rows))
-        for name in () if signed else _SIGNED:
+        for name in () if plan.signed else _SIGNED:
             unknown = pa.nulls(table.num_rows, pa.float64())
             table = table.set_column(table.column_names.index(name), name, unknown)
         texts = {name: _text(part) for name, part in _parts(table, about).items()}
         return _locus_row(regions[index], stored, about), stored, about["sets"], texts
 
-    rows, report = [], Report()
+    rows = []
     with contextlib.ExitStack() as stack:
 
         @functools.cache

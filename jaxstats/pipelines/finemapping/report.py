@@ -1,6 +1,7 @@
 """The report of a fine-mapping run: a table of loci, and a plot of each."""
 
 import collections
+import itertools
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,18 @@ from jaxstats.plots.locus import locus_plot
 from jaxstats.plots.page import Block, Heading, Picture, Table, as_html
 
 _MOST_PLOTS, _MOST_ROWS, _MOST_MEMBERS = 500, 5000, 6
-_COLUMNS = "locus", "status", "lead", "variants", "dropped", "sets"
+_COLUMNS = "locus", "status", "message", "lead", "variants", "dropped", "sets"
 
 
 class Report:
     """Gathers what it shows of each locus in turn."""
 
-    def __init__(self) -> None:
+    def __init__(self, options: list[tuple[str, str]], notes: list[str], version: str) -> None:
+        self._about: list[Block] = [
+            Heading(f"Made by jaxstats {version}"),
+            Table(["option", "value"], options, 2),
+            *notes,
+        ]
         self._rows: list[dict[str, Any]] = []
         self._sections: list[list[Block]] = []
 
@@ -30,7 +36,11 @@ class Report:
         if np.isfinite(z).any():
             members = {f"set {found['effect'] + 1}": np.array(found["rows"]) for found in sets}
             caption = "Marginal association above, inclusion probability below."
-            blocks.append(Picture(locus_plot(position, z, pip, members), caption))
+            r2 = table["lead_r2"].to_numpy() if "lead_r2" in table.column_names else np.nan * z
+            if np.isfinite(r2).any():
+                caption += f" Colours above show LD with {row['lead']}; grey ones were not fitted."
+            plot = locus_plot(row["chrom"], position, z, pip, r2, members)
+            blocks.append(Picture(plot, caption))
         if sets:
             header = ["set", "variants (PIP)", "size", "coverage", "purity"]
             blocks.append(Table(header, [_set_row(found, table, pip) for found in sets], 2))
@@ -53,8 +63,8 @@ class Report:
             ]
             blocks.append(Table(enrichment.column_names, learnt))
         failed_first = sorted(self._rows, key=lambda row: row["status"] == "ok")[:_MOST_ROWS]
-        blocks.append(Table(_COLUMNS, [[str(r[key]) for key in _COLUMNS] for r in failed_first], 3))
-        return as_html("Fine-mapping", blocks + [b for section in self._sections for b in section])
+        blocks.append(Table(_COLUMNS, [[str(r[key]) for key in _COLUMNS] for r in failed_first], 4))
+        return as_html("Fine-mapping", [*blocks, *self._about, *itertools.chain(*self._sections)])
 
 
 def _set_row(found: dict[str, Any], table: pa.Table, pip: np.ndarray) -> list[str]:

@@ -5,7 +5,7 @@ import functools
 import json
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import pandas as pd
 import pyarrow as pa
@@ -14,8 +14,9 @@ from jaxstats.pipelines.finemapping import priors
 from jaxstats.pipelines.finemapping.fitting import OK, Task, fit_locus
 from jaxstats.pipelines.finemapping.individuals import plan_individuals
 from jaxstats.pipelines.finemapping.loci import Plan
+from jaxstats.pipelines.finemapping.options import FinemapKeywords, FinemapOptions, flag
 from jaxstats.pipelines.finemapping.outputs import OUTPUTS, write_outputs
-from jaxstats.pipelines.finemapping.request import Request, flag
+from jaxstats.pipelines.finemapping.report import Report
 from jaxstats.pipelines.finemapping.summaries import plan_summaries
 from jaxstats.runner.blas import sharing_cores
 from jaxstats.runner.cluster import open_workers
@@ -33,35 +34,69 @@ def finemap(
     scheduler: str | None = None,
     progress: bool | None = None,
     say: Say = print,
-    **options: Any,
+    **keywords: Unpack[FinemapKeywords],
 ) -> pd.DataFrame:
     """Do what `jaxstats finemap` does, and return the table of loci.
+
+    Pass `sumstats` with `ld` or `genotypes`, or pass `genotypes` with `phenotypes`.
 
     Args:
         out: A folder for the results. A run that it already holds is resumed.
         scheduler: The address of a Dask scheduler to run the loci on.
         progress: Show a progress bar. Default: on a terminal or in a notebook.
         say: Is told how the input was understood.
-        **options: The command's, with _ for -. `column` is a dictionary.
+        sumstats: A file of summary statistics.
+        column: Its column for each role that the header leaves open: `{"beta": "ES", ...}`.
+        n: The sample size. Default: the file's.
+        ld: A matrix of signed correlations, a folder with one for each region, or a list of them.
+        ld_variants: The list of its variants. Default: its first row, or the list beside it.
+        ld_allele: The allele that it counts: "ref", "alt", "major" or "minor".
+        panel_size: The number of samples behind it.
+        genotypes: A PLINK .bed or .pgen, VCF, BCF or BGEN file, or a list of them. In a name,
+            `{chrom}` stands for each chromosome.
+        keep: A file that lists the samples of the genotypes to use. Default: all.
+        autosomes: How many the species has, so that the next number is X. Default: 22, unless
+            the files show another species.
+        phenotypes: A PLINK table of traits, or an expression BED file.
+        covariates: A table with the samples in rows or in columns.
+        trait: The name of the only trait or gene to fit, or a list of them. Default: all.
+        denoise: Clean each gene on those of other chromosomes first.
+        regions: The loci: like "chr1:1000-2000", or a file of them. A chromosome alone, like
+            "chr1", limits the search for loci to it. Default: around hits, or each gene or matrix.
+        window: Base pairs on each side. Default: 500,000 of a hit, and 1,000,000 of a gene.
+        p_threshold: The p-value that makes a hit. Default: 5e-8.
+        prior_weights: A table of variants' IDs and prior weights.
+        annotations: A table of variants' IDs and annotations, to learn the weights from.
+        effects: The most effects in a locus. Default: 10.
+        coverage: The probability of a credible set. Default: 0.95.
+        min_purity: The least absolute correlation within a set. Default: 0.5.
+
+    Returns:
+        A row for each locus, as in loci.tsv.
     """
-    request = Request(**options)
+    options, notes = FinemapOptions.of(keywords), []
+
+    def note(message: str) -> None:
+        notes.append(message)
+        say(message)
+
     with open_workers(scheduler) as workers:
         (hardware,) = workers.map(find_hardware, [None])
-        plan = (plan_summaries if request.sumstats else plan_individuals)(request, say)
+        plan = (plan_summaries if options.sumstats else plan_individuals)(options, note)
         known = annotations = None  # read before the folder is touched, in case they are faulty
-        if request.prior_weights:
-            known = priors.read_weights(request.prior_weights, plan.ids)
-        if request.annotations:
-            annotations = priors.read_annotations(request.annotations, plan.ids)
-        identity = _identity(request, plan) | hardware.identity()
+        if options.prior_weights:
+            known = priors.read_weights(options.prior_weights, plan.ids)
+        if options.annotations:
+            annotations = priors.read_annotations(options.annotations, plan.ids)
+        identity = _identity(options, plan) | hardware.identity()
         with claim(Path(out), "finemap", identity, hardware.notes(), OUTPUTS) as store:
             pending = _pending(store, len(plan.regions))
             learnt: dict[int, pd.Series] = {}
             enrichment = None
             if annotations is not None:
-                learnt, enrichment = _learnt(plan, annotations, request.susie_options, store)
+                learnt, enrichment = _learnt(plan, annotations, options.susie_options, store)
             tasks = (Task(index, plan.task(index), learnt.get(index)) for index in pending)
-            fit = functools.partial(fit_locus, request.susie_options, known, hardware)
+            fit = functools.partial(fit_locus, options.susie_options, known, hardware)
             bar = progress_bar("loci", len(plan.regions), progress)
             # Not by the loci still pending: a resumed run must round as an unbroken one does.
             with bar as advance, sharing_cores(len(plan.regions)):
@@ -70,16 +105,18 @@ def finemap(
                     store.write(_LOCI, f"{index:08}", payload)
                     advance(1)
             paths = list(store.paths(_LOCI).values())
+            report = Report(options.described(), notes, dict(hardware.versions)["jaxstats"])
             return write_outputs(
-                store.folder, plan.regions, lambda i: store.read(paths[i]), plan.signed, enrichment
+                store.folder, plan, lambda i: store.read(paths[i]), report, enrichment
             )
 
 
-def _identity(request: Request, plan: Plan) -> dict[str, Any]:
+def _identity(options: FinemapOptions, plan: Plan) -> dict[str, Any]:
     """Files count by their content, so that they may move between attempts."""
-    given = dataclasses.asdict(request) | {"regions": [list(region) for region in plan.regions]}
-    given["ld" if request.ld else "genotypes"] = [fingerprint(file) for file in plan.files]
+    given = dataclasses.asdict(options) | {"regions": [list(region) for region in plan.regions]}
+    given["ld" if options.ld else "genotypes"] = [fingerprint(file) for file in plan.files]
     described = {flag(k): fingerprint(v) if isinstance(v, Path) else v for k, v in given.items()}
+    described["metadata file"] = [fingerprint(file) for file in plan.metadata] or None
     return {name: value for name, value in described.items() if value is not None}
 
 

@@ -1,162 +1,250 @@
-"""Loci from summary statistics, with LD from a matrix or from genotypes."""
+"""Loci from summary statistics, with LD from matrices or from genotypes."""
 
 import dataclasses
 import functools
-from collections.abc import Callable
+import itertools
+import re
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
-from jaxstats.api.symmetric import LD
-from jaxstats.io.genotypes import GenotypeFile, open_genotypes
-from jaxstats.io.harmonise import ABSENT, OTHER_ALLELES, Reference, harmonise, locate
-from jaxstats.io.ld import LDFile, read_ld
-from jaxstats.io.regions import Region, read_regions, sites
+from jaxstats.io.genome import Genome, infer_genome
+from jaxstats.io.genotypes import Panel
+from jaxstats.io.identifiers import locate
+from jaxstats.io.ld import LDFile, matrices_in, open_ld, read_ld
+from jaxstats.io.regions import Region, read_regions, sites, within
 from jaxstats.io.sumstats import SumstatsFile
+from jaxstats.io.sumstats_formats import CIS, FROM_GENOTYPES
+from jaxstats.pipelines.finemapping import windows
 from jaxstats.pipelines.finemapping.loci import (
     BySite,
     Plan,
     Prepared,
-    Refusal,
-    as_one_locus,
-    require_room,
-    span,
+    open_panel,
     with_distinct_names,
 )
-from jaxstats.pipelines.finemapping.request import Request
+from jaxstats.pipelines.finemapping.options import FinemapOptions
+from jaxstats.pipelines.finemapping.summary_locus import prepare
 from jaxstats.runner.progress import Say
 
-_P_THRESHOLD, _WINDOW = 5e-8, 500_000
-_LEAST_OVERLAP = 0.2  # of the shorter list of variants
+_PLACE_IN_NAME = re.compile(r"chr(\w+?)_(\d+)_(\d+)\.npz")  # PolyFun's
 
 
-def plan_summaries(request: Request, say: Say) -> Plan:
+class _Locus(NamedTuple):
+    region: Region
+    stats: BySite
+    panel: BySite
+    source: LDFile | Panel
+
+
+def plan_summaries(options: FinemapOptions, say: Say) -> Plan:
     """Find the loci, and keep only their rows of the statistics and of the reference."""
-    assert request.sumstats
-    file = SumstatsFile(request.sumstats, request.column)
+    assert options.sumstats
+    regions = read_regions(options.regions) if options.regions else None
+    source = None if options.ld else open_panel(options, say)
+    file = _open_statistics(options, source, say)
+    if file.format in CIS:
+        options.refuse_window("a file of genes' windows", ["window"])
+    elif regions and not any(region.whole for region in regions):
+        options.refuse_window("--regions, other than whole chromosomes")
+    if source:
+        loci, stats = _beside_genotypes(file, source, regions, options)
+        files = source.files
+    else:
+        loci, stats = _beside_matrices(file, regions, options)
+        files = list(dict.fromkeys(name for locus in loci for name in locus.source.files))
+    _account(file, stats, loci, options, say)
+    named = with_distinct_names(locus.region for locus in loci)
+    tables = {id(table): table.table for locus in loci for table in (locus.stats, locus.panel)}
+
+    def task(index: int) -> Callable[[], Prepared]:
+        region, ours, theirs, held = loci[index]
+        panel = theirs.cut(region)
+        held = dataclasses.replace(held, variants=panel) if isinstance(held, LDFile) else held
+        return functools.partial(prepare, ours.cut(region), panel, held, region, options)
+
+    ids = pd.concat(table.variant_id for table in tables.values())
+    sides = [file.metadata.path] if file.metadata.path else []
+    return Plan(named, task, ids, files, file.signed, sides)
+
+
+def _open_statistics(options: FinemapOptions, panel: Panel | None, say: Say) -> SumstatsFile:
+    assert options.sumstats
+    autosomes = panel.autosomes if panel else options.autosomes
+    file = SumstatsFile(options.sumstats, options.column, options.trait or (), options.n, autosomes)
     roles = ", ".join(f"{role}={column}" for role, column in file.columns.items())
-    say(f"{request.sumstats.name}: {file.format} ({roles})")
+    say(f"{options.sumstats.name}: {file.format} ({roles})")
+    if (metadata := file.metadata).path:
+        facts = [metadata.assembly, f"positions count from {1 - metadata.shift}"]
+        say(f"{metadata.path.name}: {', '.join(filter(None, facts))}")
     if not file.signed:
         say(
             "This format does not say which allele beta belongs to. The sets don't depend on it, "
             "but z and the posterior mean are left out. For them, add "
             "--column effect_allele=allele1 (or allele2)."
         )
-    n = request.n or (None if file.has_n else file.declared_n())
-    if n is None and not file.has_n:
-        raise ValueError(f"{request.sumstats} has no sample sizes. Pass --n, or --column n=NAME.")
-    regions = read_regions(request.regions) if request.regions else None
-    source: LDFile | GenotypeFile
-    if request.ld:
-        source = read_ld(request.ld, request.ld_variants, request.ld_allele)
-        stats, panel, regions = _beside_matrix(file, source, regions)
-        panel_size = request.panel_size
-    else:
-        assert request.genotypes
-        source = open_genotypes(request.genotypes)
-        stats, panel, regions = _beside_genotypes(file, source, regions, request, say)
-        panel_size = source.sample_count
-    regions, tables = with_distinct_names(regions), (BySite(stats), BySite(panel))
-
-    def task(index: int) -> Callable[[], Prepared]:
-        ours, theirs = (table.cut(regions[index]) for table in tables)
-        held = (
-            dataclasses.replace(source, variants=theirs) if isinstance(source, LDFile) else source
-        )
-        return functools.partial(_prepare, ours, theirs, held, n, panel_size)
-
-    ids = pd.concat([stats.variant_id, panel.variant_id])
-    return Plan(regions, task, ids, source.files, file.signed)
-
-
-_Found = tuple[pd.DataFrame, pd.DataFrame, list[Region]]
-
-
-def _beside_matrix(file: SumstatsFile, matrix: LDFile, regions: list[Region] | None) -> _Found:
-    """By default the matrix is the locus."""
-    panel = matrix.variants
-    if file.has_positions and panel.position.any():
-        regions = regions or _chromosomes(panel)
-        return file.read(regions), panel, regions
-    if regions and not (file.has_positions or panel.position.any()):
-        raise ValueError("--regions needs positions, and neither file has any. Leave it out.")
-    stats, panel = locate(file.read(regions if file.has_positions else None), panel)
-    return stats, panel, regions or _chromosomes(panel)
-
-
-def _chromosomes(panel: pd.DataFrame) -> list[Region]:
-    return [span(part) for _, part in panel[panel.position > 0].groupby("chrom", sort=False)]
+    if not file.has_n and panel and file.columns["effect_allele"] == FROM_GENOTYPES:
+        file.declared_n = panel.sample_count
+        say(f"The genotypes are taken for the study's own, so n is {file.declared_n:,}. See --n.")
+    if not file.has_n:
+        raise ValueError(f"{options.sumstats} has no sample sizes. Pass --n, or --column n=NAME.")
+    return file
 
 
 def _beside_genotypes(
-    file: SumstatsFile,
-    genotypes: GenotypeFile,
-    regions: list[Region] | None,
-    request: Request,
-    say: Say,
-) -> _Found:
-    threshold = request.p_threshold or _P_THRESHOLD
-    least_z = -ndtri(threshold / 2)
+    file: SumstatsFile, source: Panel, regions: list[Region] | None, options: FinemapOptions
+) -> tuple[list[_Locus], pd.DataFrame]:
+    """The first pass over a long file keeps only its hits, and the second only their loci."""
+    search = regions is None or any(region.whole for region in regions)
+    if file.has_positions and "trait" not in file.columns and search:
+        marks = file.landmarks(windows.least_p(options))
+        genome = infer_genome(source.autosomes, (), file.chromosomes)
+        regions = windows.find_loci(BySite(marks, genome, file.chromosomes), regions, options)
+        if not regions:
+            return [], marks
     if file.has_positions:
-        regions = regions or _find_loci(file.landmarks(least_z), least_z, request)
-        return file.read(regions), genotypes.variants(regions), regions
-    stats, panel = locate(file.read(), genotypes.variants(regions))
-    if not regions and (lost := (stats.position == 0) & (stats.z.abs() >= least_z)).any():
-        say(f"{lost.sum():,} significant variant(s) are not in the genotypes, so have no place.")
-    return stats, panel, regions or _find_loci(stats[stats.position > 0], least_z, request)
+        stats, listed = file.read(regions), None
+    else:
+        stats, listed = locate(file.read(), source.variants(regions))
+    genome = infer_genome(source.autosomes, (), file.chromosomes)
+    choose = windows.cis_windows if file.format in CIS else windows.find_loci
+    found = [
+        (_of_trait(region, trait, len(own)), table)
+        for trait, table in _by_trait(stats, genome, file.chromosomes, options)
+        for own in [choose(table, regions, options)]
+        for region in own
+    ]
+    if listed is None and found:
+        listed = source.variants(_merged([region for region, _ in found]))
+    if listed is None:
+        return [], stats
+    genome = infer_genome(source.autosomes, source.chromosomes, file.chromosomes)
+    panel = BySite(listed, genome)
+    return [_Locus(region, table.of(genome), panel, source) for region, table in found], stats
 
 
-def _find_loci(table: pd.DataFrame, least_z: float, request: Request) -> list[Region]:
-    """Take a short file whole. Otherwise put a window around each hit, and merge any that meet."""
-    if request.window is None and request.p_threshold is None and (whole := as_one_locus(table)):
-        return whole
-    hits, window = (
-        table[table.z.abs() >= least_z],
-        _WINDOW if request.window is None else request.window,
-    )
-    if hits.empty:
+def _beside_matrices(
+    file: SumstatsFile, regions: list[Region] | None, options: FinemapOptions
+) -> tuple[list[_Locus], pd.DataFrame]:
+    """By default each matrix is a locus."""
+    matrices = _open_matrices(options, regions)
+    placed = file.has_positions and all(matrix.variants.position.any() for matrix in matrices)
+    spans = [span for matrix in matrices for span in windows.chromosome_spans(matrix.variants)]
+    stats = file.read((regions or spans) if placed else None)
+    panels = [matrix.variants for matrix in matrices]
+    if not placed:
+        ends = np.cumsum([0, *map(len, panels)])
+        joined = pd.concat(panels, ignore_index=True)
+        stats, located = locate(stats, joined.assign(row=np.arange(len(joined))))
+        located = located.assign(row=joined.row)
+        panels = [located[start:stop] for start, stop in itertools.pairwise(ends)]
+        if regions and (located.chrom == "").all():
+            raise ValueError("--regions needs positions, and neither file has any. Leave it out.")
+    names = {name for panel in panels for name in panel.chrom.unique()}
+    genome = infer_genome(options.autosomes, names, file.chromosomes)
+    tables = [BySite(panel, genome) for panel in panels]
+    chosen = []
+    wanted: list[Region | None] = [*regions] if regions else [None]
+    for region in wanted:
+        if region is None or region.whole:
+            for matrix, table in zip(matrices, tables, strict=True):
+                name = matrix.name * (len(matrices) > 1)
+                spanned = windows.chromosome_spans(table.cut(region) if region else table.table)
+                chosen += [(span._replace(name=name), table, matrix) for span in spanned]
+        else:
+            best = max(range(len(tables)), key=lambda i: len(tables[i].cut(region)))
+            chosen.append((region, tables[best], matrices[best]))
+    loci = [
+        _Locus(_of_trait(region, trait, len(chosen)), own, table, matrix)
+        for trait, own in _by_trait(stats, genome, file.chromosomes, options)
+        for region, table, matrix in chosen
+        if not trait or len(own.cut(region))
+    ]
+    return loci, stats
+
+
+def _open_matrices(options: FinemapOptions, regions: list[Region] | None) -> list[LDFile]:
+    given = options.ld or ()
+    paths = [file for path in given for file in (matrices_in(path) if path.is_dir() else [path])]
+    if len(paths) == 1:
+        return [read_ld(paths[0], options.ld_variants, options.ld_allele)]
+    wide = Genome(options.autosomes or 22).widen(regions or ())
+
+    def may_serve(path: Path) -> bool:
+        if not wide or not (place := _PLACE_IN_NAME.fullmatch(path.name)):
+            return True
+        first, stop = Region(place[1], int(place[2]), int(place[3])).bounds
+        return any(region.bounds[0] < stop and first < region.bounds[1] for region in wide)
+
+    paths = [path for path in paths if may_serve(path)] or paths[:1]
+    matrices = [open_ld(path, options.ld_variants, options.ld_allele) for path in paths]
+    if len({matrix.name for matrix in matrices}) < len(matrices):
+        twice = pd.Index([matrix.name for matrix in matrices])
+        raise ValueError(f"--ld: two matrices are named {twice[twice.duplicated()][0]}. Keep one.")
+    return matrices
+
+
+def _by_trait(
+    stats: pd.DataFrame, genome: Genome, names: set[str], options: FinemapOptions
+) -> Iterator[tuple[str, BySite]]:
+    if "trait" not in stats:
+        yield "", BySite(stats, genome, names)
+        return
+    read = {name.casefold() for name in stats.trait.unique()}
+    if lacking := [name for name in options.trait or () if name.casefold() not in read]:
+        raise ValueError(f"{options.sumstats} has no rows of {lacking[0]!r} here. Check --trait.")
+    for trait, rows in stats.groupby("trait", sort=False):
+        yield str(trait), BySite(rows, genome, names)
+
+
+def _of_trait(region: Region, trait: str, count: int) -> Region:
+    return region._replace(name=trait if count == 1 else f"{trait}:{region}") if trait else region
+
+
+def _merged(regions: Sequence[Region]) -> list[Region]:
+    """Genes' windows overlap, and an indexed file is asked once for each region."""
+    merged: list[Region] = []
+    for region in sorted(regions, key=lambda region: region.bounds):
+        if merged and region.bounds[0] < merged[-1].bounds[1]:
+            merged[-1] = merged[-1]._replace(end=max(merged[-1].end, region.end))
+        else:
+            merged.append(region)
+    return merged
+
+
+def _account(
+    file: SumstatsFile, stats: pd.DataFrame, loci: list[_Locus], options: FinemapOptions, say: Say
+) -> None:
+    """Say what became of the rows and the traits that are in no locus."""
+    unplaced = stats[stats.position == 0]
+    if len(lost := windows.hits(unplaced, options)) and (file.has_positions or not options.regions):
+        name = lost.variant_id.iloc[int(lost.strength.argmax())] or "without an ID"
+        cause = "no position" if file.has_positions else "no ID that the LD reference has"
+        say(f"Warning: {len(lost):,} significant variant(s) have {cause}; the strongest is {name}.")
+    if not loci and options.regions and not stats.position.any():
+        raise ValueError("The statistics have no rows in --regions. Check the chromosomes' names.")
+    if not loci and options.ld:
+        raise ValueError("No LD matrix covers the statistics or --regions. Check both.")
+    if not loci:
         raise ValueError(
-            f"No variant reaches p < {request.p_threshold or _P_THRESHOLD:g}. "
+            f"No variant reaches p < {windows.least_p(options):g}. "
             "Raise --p-threshold, or name the loci with --regions."
         )
-    places = sites(hits.chrom, hits.position)
-    order = places.argsort()
-    parted = (np.diff(places[order]) > 2 * window) | (np.diff(places[order] >> 32) != 0)
-    spans = (span(hits.take(group)) for group in np.split(order, np.flatnonzero(parted) + 1))
-    return [Region(s.chrom, max(s.start - window, 1), s.end + window) for s in spans]
-
-
-def _prepare(
-    stats: pd.DataFrame,
-    panel: pd.DataFrame,
-    source: LDFile | GenotypeFile,
-    n: float | None,
-    panel_size: int | None,
-) -> Prepared:
-    shared = np.isin(sites(panel.chrom, panel.position), sites(stats.chrom, stats.position))
-    reference: Reference
-    if isinstance(source, LDFile):
-        require_room(shared.sum(), 0, True)
-        reference = source
-    else:
-        require_room(shared.sum(), source.sample_count, True)
-        reference = source.read(panel[shared])
-    locus = harmonise(stats, reference)
-    n = n or locus.n
-    matched = len(stats) - locus.dropped.reason.isin([ABSENT, OTHER_ALLELES]).sum()
-    if not len(locus.variants) or matched < _LEAST_OVERLAP * min(len(stats), len(panel)):
-        refusal = Refusal(
-            "no_overlap",
-            f"Of {len(stats):,} variants in the statistics and {len(panel):,} in the LD reference, "
-            f"{len(locus.variants):,} match and are usable. Check that both cover this region "
-            "and use the same genome build.",
-        )
-    elif not n > 2:
-        refusal = Refusal("failed", "The variants have no sample sizes. Pass --n.")
-    else:
-        arguments = {"z": locus.z, "R": LD(locus.R, locus.variants.variant_id), "n": n}
-        # A panel as large as the study may be the study's own samples, whose LD has no error.
-        error = max(1 / panel_size - 1 / n, 0) if panel_size else 0
-        return Prepared(locus.variants, locus.dropped, arguments, n, error)
-    return Prepared(locus.variants, locus.dropped, {}, n, refusal=refusal)
+    regions: dict[int, tuple[BySite, list[Region]]] = {}
+    for region, table, *_ in loci:
+        regions.setdefault(id(table.table), (table, []))[1].extend(table.meaning(region))
+    used = sum(
+        within(own, sites(t.table.chrom, t.table.position)).sum() for t, own in regions.values()
+    )
+    counts = {"in the loci": used, "of other tests": file.rows["other tests"]}
+    counts["without a position"] = len(unplaced)
+    counts["elsewhere"] = file.rows["all"] - sum(counts.values())
+    parts = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
+    say(f"{file.rows['all']:,} rows: {parts}")
+    if "trait" in stats:
+        fitted = {table.table.trait.iloc[0] for table, _ in regions.values()}
+        if skipped := [name for name in stats.trait.unique() if name not in fitted]:
+            say(f"Not fitted, for lack of a hit or of LD: {', '.join(skipped)}")
