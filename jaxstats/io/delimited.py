@@ -166,7 +166,7 @@ def _refuse_swallowed_rows(text: str, separator: str, width: int) -> None:
     reader, first = csv.reader((f"{line}\n" for line in lines), delimiter=separator), 0
     with contextlib.suppress(csv.Error):  # a cell of more text than any note has
         for row in reader:
-            if any("\n" in cell[:-1] and cell.count(separator) >= width - 1 for cell in row):
+            if any("\n" in cell and cell.count(separator) >= width - 1 for cell in row):
                 break
             first = reader.line_num
     if first < len(lines):

@@ -49,7 +49,7 @@ def infer_genome(
     """Take the genome for human, unless it was declared or its chromosomes' names rule that out."""
     if autosomes:
         return Genome(autosomes)
-    codes = set(map(chromosome_code, panel))
+    codes = {chromosome_code(name) for name in panel if not re.search("(?i)XY|PAR", name)}
     numbers = [code for code in codes.union(map(chromosome_code, others)) if code < X]
     other_species = {23, X} <= codes or {24, Y} <= codes or max(numbers, default=0) > 26
     return Genome(None) if other_species else Genome()

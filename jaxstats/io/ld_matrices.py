@@ -152,7 +152,9 @@ def _layout(lines: Iterable[str]) -> tuple[int, list[str], bool]:
     above: list[str] = []
     for skipped, line in enumerate(itertools.islice(lines, 10)):
         plain, after_label = _correlations(line, False), _correlations(line, True)
-        if after_label > 1 and len(above) - after_label in (0, 1) and plain != len(above):
+        counts = [bool(_COUNTING.fullmatch(name)) for name in above]
+        corner = plain != len(above) or (all(counts[1:]) and not all(counts))
+        if after_label > 1 and len(above) - after_label in (0, 1) and corner:
             return skipped, above[-after_label:], True
         if plain:
             return skipped, above if len(above) == plain > 1 else [], False

@@ -60,7 +60,7 @@ class Bgen(GenotypeFile):
             for variant in fetched if self._index else file:
                 if (row := row_of.pop(variant.fileoffset, None)) is not None:
                     counts[row] = variant.alt_dosage * 2 / np.maximum(variant.ploidy, 1)
-                if not row_of:
+                if not row_of and not self._index:
                     break
         return counts
 

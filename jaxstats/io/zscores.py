@@ -20,8 +20,9 @@ ROLES = "z beta odds_ratio se ci_lower ci_upper p log10_p chisq score score_vari
 PROBLEMS = "", "no statistic", "z and p disagree", "z and the effect differ in sign", "no sign"
 _LN10, _WIDTH_95 = np.log(10), 2 * 1.959964
 _LEAST_P, _ITS_Z = 1e-300, 37  # near the end of double precision
-_FLOORS = np.log([2e-16, 2.2e-16, 2.22e-16, 2.2e-308, 2.225e-308, 2.23e-308])
-_DENORMAL_FLOORS = np.log([4.9, 4.94, 5, 9.88]) - 324 * _LN10
+# What programs write for any smaller p, as logarithms.
+_EPSILONS = np.log([2e-16, 2.2e-16, 2.22e-16])
+_LEAST_FLOATS = np.log([4.9, 4.94, 5, 9.88, 2.2e16, 2.225e16, 2.23e16]) - 324 * _LN10
 _SAMPLED = 1000
 
 
@@ -212,15 +213,19 @@ def _from_p(block: pa.Table, direct: _Size) -> tuple[_Size, np.ndarray]:
     finer = np.isfinite(logged) & ~((error < logged_error) & (p >= _LEAST_P)) | np.isnan(log_p)
     log_p, error = np.where(finer, logged, log_p), np.where(finer, logged_error, error)
 
-    near = np.abs(log_p[:, None] - np.r_[_FLOORS, _DENORMAL_FLOORS]).min(1) < 1e-3
+    size, least = _quantile(log_p), log_p == np.nanmin(log_p, initial=0)
+    lowest, highest = np.nanmax(direct.low[least], initial=0), direct.high[least]
+    shared = least & (highest < lowest).any()  # by rows whose statistics differ
     power = (log_p < -99 * _LN10) & (np.abs(log_p / _LN10 - np.round(log_p / _LN10)) < 1e-9)
+    doubted = (shared | power | _among(log_p, _EPSILONS)) & ~(direct.low <= size)
     bounded = pc.starts_with(written, "<").to_numpy(False) & ~finer
-    size = _quantile(log_p)
-    least = log_p == np.nanmin(log_p, initial=0)
-    shared = least & (least.sum() > 1) & (np.fmin.reduce(direct.low[least], initial=np.inf) > size)
-    floored = np.isneginf(log_p) | bounded | ((near | power | shared) & ~(direct.low <= size))
+    floored = np.isneginf(log_p) | _among(log_p, _LEAST_FLOATS) | bounded | doubted
     size = np.where(np.isfinite(size), size, np.nan)
     return _around(size, error / (size + 0.8)), floored
+
+
+def _among(log_p: Floats, known: Floats) -> np.ndarray:
+    return np.asarray(np.any([np.abs(log_p - each) < 1e-3 for each in known], 0))
 
 
 def _on_scale_of(direct: _Size, from_p: _Size, n: Floats) -> _Size:
