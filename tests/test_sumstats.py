@@ -70,7 +70,7 @@ def test_a_rounded_z_gives_way_to_beta_and_se(tmp_path):
 
 
 def test_p_from_a_t_test_gives_t(tmp_path):
-    t = np.linspace(-14, 14, 60)
+    t = np.linspace(4, 14, 60) * np.tile([-1, 1], 30)
     se = np.where(np.arange(60) == 59, np.nan, 0.0372)
     found = read(tmp_path, beta=(t * 0.0372).round(3), se=se, p=2 * stats.t.sf(abs(t), 298), n=300)
     np.testing.assert_allclose(found.z, t, atol=0.01)

@@ -71,7 +71,9 @@ def split(body: bytes, separator: str, width: int, wanted: Sequence[int]) -> lis
     """Return the trimmed cells of some columns, less the rows where all of those are empty."""
     if separator == " " and _unevenly_spaced(body):
         body = re.sub(rb"(?m)^ +| +(?=\r?$)|(?<= ) +", b"", body.replace(b"\t", b" "))
-    columns = [pc.utf8_trim_whitespace(cells) for cells in _read(body, separator, width, wanted)]
+    columns = _read(body, separator, width, wanted)
+    if not body.isascii() or any(mark.encode() in body for mark in ' \t"' if mark != separator):
+        columns = [pc.utf8_trim_whitespace(cells) for cells in columns]
     if pc.any(pc.equal(columns[0], "")).as_py():
         filled = pc.not_equal(pc.binary_join_element_wise(*columns, ""), "")
         columns = [cells.filter(filled) for cells in columns]

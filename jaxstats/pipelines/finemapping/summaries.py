@@ -58,7 +58,7 @@ def plan_summaries(options: FinemapOptions, say: Say) -> Plan:
         files = list(dict.fromkeys(name for locus in loci for name in locus.source.files))
     _account(file, stats, loci, options, say)
     named = with_distinct_names(locus.region for locus in loci)
-    tables = {id(table): table.table for locus in loci for table in (locus.stats, locus.panel)}
+    tables = {id(table.table): table.table for locus in loci for table in (locus.stats, locus.panel)}
 
     def task(index: int) -> Callable[[], Prepared]:
         region, ours, theirs, held = loci[index]
