@@ -223,7 +223,7 @@ def test_plink_2s_compressed_matrix_finds_its_side_files(tmp_path, X):
     [
         '"chr" "start" "end"\n"1" 2 100 2000\n',
         '"","chr","start","end"\n"1",2,100,2000\n',
-        "lead_bp\tCHR\tEnd.BP\tStart.BP\n150\t2\t2000\t100\n",
+        "lead_bp\tCHR\tEnd.BP\tStart.BP\n150\t2\t2,000\t100\n",
     ],
 )
 def test_regions_are_read_by_their_columns_names(tmp_path, text):

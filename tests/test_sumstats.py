@@ -93,6 +93,12 @@ def test_a_floor_on_p_is_no_evidence_against_z(tmp_path, floor):
     assert (found.problem == "").all()
 
 
+def test_a_p_of_zero_exposes_an_error_that_nothing_can_replace(tmp_path):
+    found = read(tmp_path, beta=[0.41, 0.35], se=[0.01414, 0.01], p=["0", *p_text([35])])
+    assert found.problem.tolist() == ["z and p disagree", ""]
+    assert found.strength[0] > 35
+
+
 def test_each_row_uses_what_it_has(tmp_path):
     p, na, ratio = 2 * stats.norm.sf(5), np.nan, np.exp(-0.5)
     bounds = np.exp(-0.5 + np.array([-1, 1]) * stats.norm.ppf(0.975) / 10)

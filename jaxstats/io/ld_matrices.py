@@ -159,6 +159,8 @@ def _layout(lines: Iterable[str]) -> tuple[int, list[str], bool]:
         if plain:
             return skipped, above if len(above) == plain > 1 else [], False
         above = _fields(line)
+        if sum(bool(re.fullmatch(r"-?\d[.,]\d+", field)) for field in above) > len(above) / 2:
+            return skipped, [], False  # numbers with a fault, and no header
     return 0, [], False
 
 

@@ -105,8 +105,7 @@ def read_regions(given: str | Path) -> list[Region]:
 def _written(line: str) -> Region | None:
     line = line.replace('"', "").strip(" \t;,")
     if written := _WRITTEN.match(line):
-        place = [part.replace(",", "") for part in written.groups()]
-        return _region([*place, line[written.end() :].strip(" \t;,")], False)
+        return _region([*written.groups(), line[written.end() :].strip(" \t;,")], False)
     return Region(line) if CHROMOSOME.fullmatch(line) else None
 
 
@@ -154,7 +153,7 @@ def _arranged(row: list[str], above: list[str]) -> list[str]:
 
 def _region(cells: Sequence[str], from_zero: bool) -> Region:
     try:
-        start, end = (float(cell) for cell in cells[1:3])
+        start, end = (float(re.sub(r",(?=\d{3}\b)", "", cell)) for cell in cells[1:3])
         if not cells[0] or start % 1 or end % 1 or not 0 <= start <= end - from_zero:
             raise ValueError
     except ValueError:

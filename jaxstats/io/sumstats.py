@@ -202,7 +202,8 @@ class SumstatsFile:
             table = table.set_column(table.column_names.index("n"), "n", [n])
         strength, problem = np.abs(z), np.zeros(len(z), np.int8)
         if doubtful.any():
-            reading = zscores.second_reading(evidence, n[doubtful])
+            reach = strength.max(where=~doubtful, initial=0)
+            reading = zscores.second_reading(evidence, n[doubtful], reach)
             z[doubtful], problem[doubtful] = reading.z, reading.problem
             strength[doubtful] = np.where(reading.problem, reading.strength, np.abs(reading.z))
         if "flagged" in table.column_names:

@@ -63,7 +63,7 @@ def first_reading(block: pa.Table) -> tuple[Floats, np.ndarray]:
     doubtful = ~np.isfinite(z) | (np.abs(size - from_p) > slack)
     if "z" in block.column_names:
         doubtful |= (np.abs(z - ratio) > slack) | (z * _effect(block) < 0)
-    if {"chisq", "score"} & {*block.column_names}:
+    if {"p", "log10_p", "chisq", "score"} & {*block.column_names}:
         doubtful |= np.isnan(from_p)
     return z, doubtful
 
@@ -78,8 +78,11 @@ def may_reach(block: pa.Table, least_z: float, least_p: float) -> np.ndarray:
 
 
 @np.errstate(all="ignore")
-def second_reading(block: pa.Table, n: Floats) -> Reading:
-    """Weigh the evidence of rows in doubt. Those of one file go together, to show its rounding."""
+def second_reading(block: pa.Table, n: Floats, reach: float) -> Reading:
+    """Weigh the evidence of rows in doubt. Those of one file go together, to show its rounding.
+
+    `reach` is the largest |z| of the other rows, whose p could still be written.
+    """
     given, effect, score = _numbers(block, "z"), _effect(block), _numbers(block, "score")
     direct = _rounded(np.abs(given)).narrowed(_wald(block))
     from_p, floored = _from_p(block, direct)
@@ -93,6 +96,10 @@ def second_reading(block: pa.Table, n: Floats) -> Reading:
     other = exact_p.replaced(floored, tested)
     confirmed = np.abs(tested.value / from_p.value - 1) < 0.01
     size = size.replaced((other.low > 1.02 * size.high) & ((other.low > _ITS_Z) | confirmed), other)
+
+    reach = min(np.nanmax(from_p.value, initial=reach), _ITS_Z)
+    zero = floored & np.isnan(from_p.value) & (size.value > 5)
+    from_p = from_p.replaced(zero, _around(np.full(len(n), reach), np.zeros(len(n))))
 
     signed = _filled(np.where(given == 0, np.nan, given), np.where(effect == 0, np.nan, effect))
     score = np.where(np.abs(tested.value - size.value) > 0.3 * size.value, np.nan, score)
@@ -111,6 +118,7 @@ def second_reading(block: pa.Table, n: Floats) -> Reading:
         [1, 2, 3, 4],
     )
     unbounded = (floored | (_numbers(block, "se") == 0)) & np.isnan(size.value) & (effect != 0)
+    unbounded |= zero & (problem == 2)
     strength = np.where(unbounded, np.inf, np.fmax(size.value, from_p.value))
     return Reading(np.where(np.isin(problem, (1, 4)), np.nan, z), strength, problem)
 
@@ -122,8 +130,8 @@ def _slack(size: Floats) -> Floats:
 
 def _numbers(block: pa.Table, role: str) -> Floats:
     values = columns.numbers(block, role)
-    if role in block.column_names and (low := values <= -99).any():  # codes for a missing value
-        values = np.where(low & np.isin(values, MISSING_CODES), np.nan, values)
+    if role in block.column_names and (odd := (values <= -99) | (values == np.inf)).any():
+        values = np.where(odd & np.isin(values, (*MISSING_CODES, -np.inf, np.inf)), np.nan, values)
     return values
 
 
@@ -143,7 +151,7 @@ def _effect(block: pa.Table) -> Floats:
 def _as_written(block: pa.Table) -> tuple[Floats, Floats]:
     """Return the z column, filled in from the next; and the effect over its standard error."""
     se = _numbers(block, "se")
-    ratio = np.where((se > 0) & (se < np.inf), _effect(block) / se, np.nan)
+    ratio = np.where(se > 0, _effect(block) / se, np.nan)
     return _filled(_numbers(block, "z"), ratio) if "z" in block.column_names else ratio, ratio
 
 
@@ -179,7 +187,7 @@ def _around(values: Floats, error: Floats) -> _Size:
 
 
 def _rounded(values: Floats) -> _Size:
-    return _around(np.where((values >= 0) & (values < np.inf), values, np.nan), _half_unit(values))
+    return _around(np.where(values >= 0, values, np.nan), _half_unit(values))
 
 
 def _quotient(top: _Size, bottom: _Size) -> _Size:

@@ -54,11 +54,13 @@ def plan_summaries(options: FinemapOptions, say: Say) -> Plan:
         loci, stats = _beside_genotypes(file, source, regions, options)
         files = source.files
     else:
-        loci, stats = _beside_matrices(file, regions, options)
+        loci, stats = _beside_matrices(file, regions, options, say)
         files = list(dict.fromkeys(name for locus in loci for name in locus.source.files))
     _account(file, stats, loci, options, say)
     named = with_distinct_names(locus.region for locus in loci)
-    tables = {id(table.table): table.table for locus in loci for table in (locus.stats, locus.panel)}
+    tables = {
+        id(table.table): table.table for locus in loci for table in (locus.stats, locus.panel)
+    }
 
     def task(index: int) -> Callable[[], Prepared]:
         region, ours, theirs, held = loci[index]
@@ -127,7 +129,7 @@ def _beside_genotypes(
 
 
 def _beside_matrices(
-    file: SumstatsFile, regions: list[Region] | None, options: FinemapOptions
+    file: SumstatsFile, regions: list[Region] | None, options: FinemapOptions, say: Say
 ) -> tuple[list[_Locus], pd.DataFrame]:
     """By default each matrix is a locus."""
     matrices = _open_matrices(options, regions)
@@ -138,11 +140,14 @@ def _beside_matrices(
     if not placed:
         ends = np.cumsum([0, *map(len, panels)])
         joined = pd.concat(panels, ignore_index=True)
-        stats, located = locate(stats, joined.assign(row=np.arange(len(joined))))
+        stats, located = locate(stats, joined.assign(row=joined.variant_id.factorize()[0]))
         located = located.assign(row=joined.row)
         panels = [located[start:stop] for start, stop in itertools.pairwise(ends)]
         if regions and (located.chrom == "").all():
             raise ValueError("--regions needs positions, and neither file has any. Leave it out.")
+    for matrix, panel in zip(matrices, panels, strict=True):
+        if not panel.position.any():
+            say(f"Warning: {matrix.files[0].name} is not used: none of its variants has a place.")
     names = {name for panel in panels for name in panel.chrom.unique()}
     genome = infer_genome(options.autosomes, names, file.chromosomes)
     tables = [BySite(panel, genome) for panel in panels]
