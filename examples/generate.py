@@ -61,7 +61,8 @@ def write_picture(folder: Path) -> None:
     locus = jaxstats.harmonise(jaxstats.read_sumstats(folder / "gwas.tsv"), panel)
     fit = jaxstats.susie_rss(locus.z, locus.R, locus.n)
     sets = {f"set {found.effect + 1}": found.variables for found in fit.sets}
-    picture = locus_plot(locus.variants.position.to_numpy(), locus.z, fit.pip, sets)
+    r2 = locus.R[np.abs(locus.z).argmax()] ** 2
+    picture = locus_plot("1", locus.variants.position.to_numpy(), locus.z, fit.pip, r2, sets)
     (folder.parent / "docs/locus.svg").write_text(picture + "\n", encoding="utf-8")
 
 

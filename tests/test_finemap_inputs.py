@@ -11,6 +11,7 @@ import bed_reader
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 
 import jaxstats
 from jaxstats.cli import finemap as command
@@ -121,6 +122,19 @@ def test_a_folder_has_a_matrix_for_each_region(tmp_path, positions):
         assert_holds(locus, rows)
     (locus,) = prepared(**given, ld_allele="alt", regions=f"2:1-{STATS.pos[300]}")[0].values()
     assert_holds(locus, np.arange(240, 301))
+
+
+def test_a_region_takes_the_polyfun_window_that_holds_it(tmp_path):
+    listed = pd.DataFrame({"rsid": STATS.id, "chromosome": STATS.chrom, "position": STATS.pos})
+    for rows in (np.arange(150), np.arange(100, 240)):
+        stem = tmp_path / f"chr1_{STATS.pos[rows[0]]}_{STATS.pos[rows[-1]]}"
+        listed.assign(allele1=ALT, allele2=REF).take(rows).to_csv(f"{stem}.gz", index=False)
+        half = np.tril(np.corrcoef(X[:, rows].T)) - np.eye(len(rows)) / 2
+        scipy.sparse.save_npz(f"{stem}.npz", scipy.sparse.coo_matrix(half))
+    (tmp_path / "chr9_1_3000001.npz").write_text("never opened")
+    region = f"1:{STATS.pos[120]}-{STATS.pos[200]}"
+    loci, _ = prepared(sumstats=GWAS["sumstats"], ld=tmp_path, regions=region)
+    assert_holds(loci[region], np.arange(120, 201))
 
 
 @pytest.mark.parametrize("name", ["catalogue.tsv", "gtex.allpairs.txt.gz", "tensorqtl"])

@@ -199,6 +199,9 @@ def test_a_bim_beside_its_genotypes_does_not_show_the_allele(tmp_path, X):
     found = jaxstats.read_ld(path, allele="minor")
     assert found.counts_minor
     np.testing.assert_allclose(found.variants.frequency, X.mean(0) / 2, atol=1e-6)
+    report = "".join(f"   1  v{i}   A   G   0.25   80\n" for i in range(12))
+    path.with_suffix(".frq").write_text(" CHR  SNP  A1  A2   MAF  NCHROBS\n" + report)
+    assert set(jaxstats.read_ld(path, allele="minor").variants.frequency) == {0.75}
     for ending in (".bed", ".fam"):
         path.with_suffix(ending).unlink()
     path.with_suffix(".log").write_text("Options in effect:\n  --bfile panel\n  --r square\n")

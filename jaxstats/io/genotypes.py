@@ -1,189 +1,24 @@
-"""A panel of genotypes in one file or many, read a region at a time."""
+"""Open genotypes by their files' names."""
 
-import dataclasses
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
-
-from jaxstats.io.faults import reading
-from jaxstats.io.genome import HUMAN_AUTOSOMES, Genome, infer_genome
+from jaxstats.io.genome import infer_genome
 from jaxstats.io.genotype_file import GenotypeFile
 from jaxstats.io.oxford import Bgen
+from jaxstats.io.panel import Genotypes, Panel
 from jaxstats.io.plink import open_plink
 from jaxstats.io.regions import (
     CHROMOSOME,
-    MT,
-    Region,
-    Y,
-    chromosome_code,
     read_regions,
     sites,
     within,
 )
-from jaxstats.io.samples import read_keep
-from jaxstats.io.streams import matching
+from jaxstats.io.streams import Name, matching
 from jaxstats.io.vcf import Vcf
-from jaxstats.runner.products import cross_products
 
-Name = str | os.PathLike[str]
 _PLACEHOLDER = "{chrom}"
-_MOST_MISSING = 0.2
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Genotypes:
-    """Counts of each variant's `allele`, with a missing call replaced by the variant's mean."""
-
-    variants: pd.DataFrame  # with `frequency`, and a `problem` for those that are of no use
-    counts: np.ndarray  # (variants, samples) float32
-    samples: np.ndarray  # the places in the panel of those that have genotypes here
-    counts_minor = False
-
-    def correlations(self, rows: np.ndarray) -> np.ndarray:
-        """Return the LD of some of the variants."""
-        scaled = self.counts[rows]
-        scaled -= scaled.mean(1, keepdims=True)
-        scaled /= np.sqrt(np.einsum("pn,pn->p", scaled, scaled))[:, None]
-        return cross_products(scaled.T)
-
-
-@dataclasses.dataclass
-class _Part:
-    file: GenotypeFile
-    chrom: str  # if the file's name says
-    sample_count: int = 0
-    columns: np.ndarray | None = None  # of the panel's samples, −1 where absent; None if the same
-    searched: bool = False
-
-
-class Panel:
-    """The samples of all its files, less any that are not kept."""
-
-    def __init__(self, parts: list[_Part], keep: Path | None, autosomes: int | None) -> None:
-        self._parts = parts
-        self.autosomes = autosomes or parts[0].file.autosomes
-        lists = [part.file.samples() for part in parts]
-        everyone, self._kept = _union(lists), None
-        self.unfound = 0  # samples to keep that it lacks
-        if keep:
-            found = read_keep(keep, everyone)
-            self._kept, self.unfound = np.sort(found[found >= 0]), int((found < 0).sum())
-        kept = everyone if self._kept is None else everyone.take(self._kept)
-        self.sample_count, self.stored_count = len(kept), len(everyone)
-        for part, own in zip(parts, lists, strict=True):
-            part.sample_count = len(own)
-            if not _ids(own).equals(_ids(kept)):
-                part.columns = _ids(own).get_indexer(_ids(kept))
-
-    @property
-    def files(self) -> list[Path]:
-        """All that `variants` has searched, with their side files."""
-        return [file for part in self._parts if part.searched for file in part.file.files]
-
-    @property
-    def chromosomes(self) -> set[str]:
-        """The names that `variants` has met, in or out of its regions."""
-        return {name for p in self._parts for name in (p.chrom, *p.file.chromosomes) if name}
-
-    def has_chromosome(self, name: str) -> bool:
-        """Say whether `variants` has met a chromosome, by any of its names."""
-        genome = infer_genome(self.autosomes, self.chromosomes)
-        return genome.code(name) in map(genome.code, self.chromosomes)
-
-    def samples(self) -> pd.DataFrame:
-        """Return each sample's FID, IID and SEX, which are empty where the files have none."""
-        everyone = _union([part.file.samples() for part in self._parts])
-        return everyone if self._kept is None else everyone.take(self._kept).reset_index(drop=True)
-
-    def variants(self, regions: Sequence[Region] | None) -> pd.DataFrame:
-        """List all variants, or those that lie in some regions under any of their names."""
-        wide = regions and Genome(self.autosomes or HUMAN_AUTOSOMES).widen(regions)
-        wanted = {chromosome_code(region.chrom) for region in wide or ()}
-        parts = {
-            number: part
-            for number, part in enumerate(self._parts)
-            if not wide or not part.chrom or chromosome_code(part.chrom) in wanted
-        } or {0: self._parts[0]}
-        tables = []
-        for number, part in parts.items():
-            part.searched = True
-            tables.append(part.file.variants(wide).assign(file=number))
-        table = pd.concat(tables, ignore_index=True)
-        if len(tables) > 1:
-            self._refuse_overlap(table)
-        return table.assign(contig=table.chrom)
-
-    def read(self, variants: pd.DataFrame, samples: np.ndarray | None = None) -> Genotypes:
-        """Read some of the variants listed, for all samples or those at increasing places."""
-        single = ~variants.allele.str.contains(",", regex=False).to_numpy(bool)
-        counts, used = self._counts(variants, single, samples)
-        ploidy = 2
-        if (code := self._haploid(variants, counts)) is not None:
-            ploidy, counts = 1, counts / 2
-            if code == Y:
-                male = ~self.samples().SEX.isin(["2", "F", "f"]).to_numpy(bool)[used]
-                counts, used = counts[:, male], used[male]
-        gaps = np.flatnonzero(~(counts.min(1, initial=0) >= 0))
-        if len(gaps) and len(gaps) == single.sum() and (typed := (counts[gaps] >= 0).any(0)).any():
-            counts, used = counts[:, typed], used[typed]  # the others have no call at all here
-        if len(used) < 2:
-            raise ValueError("Fewer than two samples have genotypes here. Check --keep.")
-        called = np.ones(len(counts))
-        for row in gaps:
-            known = counts[row] >= 0
-            called[row] = known.mean()
-            counts[row, ~known] = counts[row, known].mean() if known.any() else 0
-        problem = np.select(
-            [~single, called < 1 - _MOST_MISSING, np.ptp(counts, 1) < 1e-5],
-            ["multi-allelic", "over 20% of calls missing", "constant in the genotypes"],
-            "",
-        )
-        described = {"row": np.arange(len(counts)), "frequency": counts.mean(1) / ploidy}
-        return Genotypes(variants.assign(**described, problem=problem), counts, used)
-
-    def _counts(
-        self, variants: pd.DataFrame, single: np.ndarray, samples: np.ndarray | None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the counts for the samples that all of the variants' files have, and those."""
-        numbers = variants.file.to_numpy()
-        parts = {number: self._parts[number] for number in np.unique(numbers[single])}
-        used = np.arange(self.sample_count) if samples is None else samples
-        for part in parts.values():
-            used = used if part.columns is None else used[part.columns[used] >= 0]
-        counts = np.zeros((len(variants), len(used)), np.float32)
-        for number, part in parts.items():
-            rows = single & (numbers == number)
-            with reading(part.file.files[0]):
-                own = part.file.counts(variants[rows], part.sample_count)
-            if part.columns is not None or len(used) < part.sample_count:
-                own = own.take(used if part.columns is None else part.columns[used], 1)
-            if rows.all():
-                return own, used
-            counts[rows] = own
-        return counts, used
-
-    def _haploid(self, variants: pd.DataFrame, counts: np.ndarray) -> int | None:
-        """Return Y or MT if all variants lie there. A number with heterozygotes is an autosome."""
-        names = variants.chrom.unique()
-        genome = infer_genome(self.autosomes, self.chromosomes)
-        if len(names) != 1 or (code := genome.code(names[0])) not in (Y, MT):
-            return None
-        certain = self.autosomes or chromosome_code(names[0]) == code
-        return code if certain or not (np.abs(counts - 1) < 0.5).any() else None
-
-    def _refuse_overlap(self, table: pd.DataFrame) -> None:
-        keys = ["site", "allele", "other_allele"]
-        listed = table.assign(site=sites(table.chrom, table.position))[table.position > 0]
-        listed = listed[listed.site.duplicated(keep=False)].drop_duplicates([*keys, "file"])
-        if len(twice := listed[listed.duplicated(keys, keep=False)].sort_values(keys)):
-            first, second = (self._parts[number].file.files[0] for number in twice.file.iloc[:2])
-            raise ValueError(
-                f"{first} and {second} both hold {twice.chrom.iloc[0]}:{twice.position.iloc[0]}. "
-                "Pass files of different variants, or merge them."
-            )
 
 
 def open_genotypes(
@@ -194,7 +29,7 @@ def open_genotypes(
     found = {file: chrom for name in names for file, chrom in _expand(Path(name)).items()}
     if not found:
         raise ValueError("Name at least one file of genotypes.")
-    return Panel([_Part(_open(file), chrom) for file, chrom in found.items()], keep, autosomes)
+    return Panel({_open(file): chrom for file, chrom in found.items()}, keep, autosomes)
 
 
 def read_genotypes(
@@ -243,18 +78,3 @@ def _open(path: Path) -> GenotypeFile:
     if file := Bgen(path) if path.suffix.lower() == ".bgen" else open_plink(path):
         return file
     raise ValueError(f"{path} is not a .bed, .pgen, .bgen, .vcf.gz or .bcf file. Check the name.")
-
-
-def _ids(samples: pd.DataFrame) -> pd.MultiIndex:
-    """Repeated IDs, and files without any, pair off in order."""
-    family = samples.FID.mask((samples.FID == "0") | (samples.FID == samples.IID), "")
-    names = family + " " + samples.IID
-    return pd.MultiIndex.from_arrays([names, names.groupby(names).cumcount()])
-
-
-def _union(lists: list[pd.DataFrame]) -> pd.DataFrame:
-    everyone = lists[0]
-    for own in lists[1:]:
-        if not own.equals(lists[0]):
-            everyone = pd.concat([everyone, own[~_ids(own).isin(_ids(everyone))]])
-    return everyone.reset_index(drop=True)

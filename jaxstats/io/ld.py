@@ -18,7 +18,6 @@ from jaxstats.io.variants import ID_LISTS, look_up, named_variants, read_variant
 ALLELES = ("ref", "alt", "major", "minor")
 MOST_VARIANTS = 100_000
 _ENDINGS = r"(?i)(\.(ld|bin|gz|zst|npz|npy|bim|pvar|txt|[ct]sv|vars|vcor1|(un)?phased))+$"
-_MATRIX = re.compile(r"(?i)\.(ld|vcor[12]|bin|npy|npz)(\.(txt|[ct]sv))?$")
 _COUNTED_AT_ONCE = 2**25
 
 
@@ -86,19 +85,6 @@ def open_ld(path: Path, variants: Path | None, allele: str | None) -> LDFile:
     if minor and table.frequency.isna().all():
         table = _with_frequencies(table, source, files)
     return LDFile([file for file in dict.fromkeys(files) if file], len(table), table, minor)
-
-
-def matrices_in(folder: Path) -> list[Path]:
-    """Return the matrices in a folder, in the order of the numbers in their names."""
-    files = [file for file in folder.iterdir() if file.is_file() and not file.name.startswith(".")]
-    found = [file for file in files if _MATRIX.search(uncompressed_name(file).name)]
-    for file in set(files) - set(found):
-        if format_suffix(file) in (".txt", ".tsv", ".csv"):
-            with reading(file):
-                found += [file] * ld_matrices.is_square(file)
-    if not found:
-        raise ValueError(f"{folder} holds no LD matrix. End their names in .ld, .npy or .npz.")
-    return sorted(found, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(12), file.name))
 
 
 def _stem(path: Path) -> Path:

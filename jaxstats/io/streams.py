@@ -1,11 +1,13 @@
 """Find files, and read them whether or not they are compressed."""
 
 import glob
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
 import pyarrow as pa
 
+Name = str | os.PathLike[str]
 COMPRESSION = {".gz": "gzip", ".bgz": "gzip", ".zst": "zstd"}
 _BLOCK = 2**22
 

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from scipy.special import ndtri
 
 from jaxstats.io import zscores
-from jaxstats.io.columns import ColumnFile, numbers, positions, text
+from jaxstats.io.columns import ColumnFile, positions, text
 from jaxstats.io.genome import HUMAN_AUTOSOMES, Genome, infer_genome
 from jaxstats.io.gwas_vcf import GwasVcf
 from jaxstats.io.regions import Region, chromosome_code, read_regions, sites, within
@@ -22,11 +22,9 @@ from jaxstats.io.streams import format_suffix
 from jaxstats.io.sumstats_formats import FROM_GENOTYPES, FROM_ID
 from jaxstats.io.sumstats_header import recognise
 from jaxstats.io.sumstats_metadata import read_metadata
-from jaxstats.io.tables import Floats
+from jaxstats.io.sumstats_rows import refuse_misread, standard_columns, with_z
 from jaxstats.io.variants import split_ids
 
-_PROBLEMS = pa.array([*zscores.PROBLEMS, "flagged in the file"])
-_MOST_CONTRADICTED = 0.1
 _MITOCHONDRION = 25, 16_569  # its number in GWAS-SSF and FinnGen, and its length
 _FOR_HITS = {"chrom", "position", "test", "z", "beta", "odds_ratio", "se", "p", "log10_p"}
 _Select = Callable[[pa.Table], np.ndarray | None]
@@ -81,7 +79,7 @@ class SumstatsFile:
             return within(wide, sites(block["chrom"], position)) | (position == 0) if wide else None
 
         table = self._collect(self.columns, select)
-        self._check(table)
+        refuse_misread(table, self.columns, self._file.path)
         return table
 
     def landmarks(self, least_p: float) -> pd.DataFrame:
@@ -118,14 +116,15 @@ class SumstatsFile:
             counts = {"all": count, "other tests": count - len(block)}
             if "trait" in columns and self._traits:
                 block = _where(block, "trait", self._traits)
-            parts = split_ids(text(block, "id")) if derived else None
-            for role, part in derived.items():
-                block = block.append_column(role, parts[part])  # type: ignore[index]
+            if derived:
+                parts = split_ids(text(block, "id"))
+                for role, part in derived.items():
+                    block = block.append_column(role, parts[part])
             block, names = self._placed(block)
             block = block if (kept := select(block)) is None else block.filter(kept)
             z, doubtful = zscores.first_reading(block)
             evidence = block.select([role for role in zscores.ROLES if role in columns])
-            return counts, names, self._convert(block), z, doubtful, evidence.filter(doubtful)
+            return counts, names, standard_columns(block), z, doubtful, evidence.filter(doubtful)
 
         counts, names, tables, z, doubtful, evidence = zip(*self._file.map(real, work), strict=True)
         self.rows = sum(map(collections.Counter, counts), collections.Counter())
@@ -133,7 +132,7 @@ class SumstatsFile:
         if self.rows["all"] == self.rows["other tests"]:
             raise ValueError(f"{self._file.path} has no rows of an additive test (TEST = ADD).")
         parts = np.concatenate(z), np.concatenate(doubtful), pa.concat_tables(evidence)
-        return self._with_z(pa.concat_tables(tables), *parts)
+        return with_z(pa.concat_tables(tables), *parts, self.declared_n)
 
     def _placed(self, block: pa.Table) -> tuple[pa.Table, list[str]]:
         """Count positions from 1, with 0 for none, and return the chromosomes' names too."""
@@ -150,94 +149,6 @@ class SumstatsFile:
             [role for role in ("chrom", "position") if role in block.schema.names]
         )
         return rest.append_column("chrom", chrom).append_column("position", [position]), names
-
-    def _convert(self, block: pa.Table) -> pa.Table:
-        def allele(role: str) -> Any:
-            return pc.utf8_upper(text(block, role))
-
-        effect, other, ref = allele("effect_allele"), allele("other_allele"), allele("ref")
-        if "other_allele" not in self.columns:
-            one, two = map(allele, ("either", "or") if "either" in self.columns else ("ref", "alt"))
-            other = pc.if_else(
-                pc.equal(effect, one), two, pc.if_else(pc.equal(effect, two), one, ",")
-            )
-        if "ref" in self.columns:
-            ref = pc.if_else(
-                pc.equal(ref, "EA"), effect, pc.if_else(pc.equal(ref, "OA"), other, ref)
-            )
-        n, frequency = self._n(block), numbers(block, "frequency")
-        if "allele_count" in self.columns and "frequency" not in self.columns:
-            frequency = numbers(block, "allele_count") / (2 * n)
-        columns = {
-            "chrom": block["chrom"],
-            "position": block["position"],
-            "variant_id": text(block, "id"),
-            "effect_allele": effect,
-            "other_allele": other,
-            "ref_allele": ref,
-            "n": n,
-            "frequency": np.where(np.abs(frequency - 0.5) <= 0.5, frequency, np.nan),
-        }
-        if "trait" in self.columns:
-            columns["trait"] = text(block, "trait")
-        if "low_confidence" in self.columns:
-            flags = pc.utf8_lower(text(block, "low_confidence"))
-            columns["flagged"] = pc.is_in(flags, pa.array(["true", "1"]))
-        return pa.table(columns)
-
-    def _n(self, block: pa.Table) -> Floats:
-        n = numbers(block, "n")
-        if "cases" in self.columns:
-            n = np.where(n > 0, n, numbers(block, "cases") + numbers(block, "controls"))
-        if "allele_number" in self.columns:
-            n = np.where(n > 0, n, numbers(block, "allele_number") / 2)
-        return np.where(n >= 0, n, np.nan)
-
-    def _with_z(
-        self, table: pa.Table, z: Floats, doubtful: np.ndarray, evidence: pa.Table
-    ) -> pd.DataFrame:
-        n = table["n"].to_numpy()
-        if self.declared_n and np.isnan(n).all():
-            n = np.full(len(n), float(self.declared_n))
-            table = table.set_column(table.column_names.index("n"), "n", [n])
-        strength, problem = np.abs(z), np.zeros(len(z), np.int8)
-        if doubtful.any():
-            reach = strength.max(where=~doubtful, initial=0)
-            reading = zscores.second_reading(evidence, n[doubtful], reach)
-            z[doubtful], problem[doubtful] = reading.z, reading.problem
-            strength[doubtful] = np.where(reading.problem, reading.strength, np.abs(reading.z))
-        if "flagged" in table.column_names:
-            problem[table["flagged"].to_numpy()] = len(_PROBLEMS) - 1
-            table = table.drop_columns("flagged")
-        table = table.add_column(table.column_names.index("n"), "z", [z])
-        table = table.add_column(9, "problem", _PROBLEMS.take(problem))
-        frame: pd.DataFrame = (
-            table.append_column("strength", [strength]).combine_chunks().to_pandas()
-        )
-        return frame
-
-    def _check(self, table: pd.DataFrame) -> None:
-        z = table.z.to_numpy()[~np.isnan(table.z.to_numpy())]
-        against_p, against_effect = ((table.problem == p).sum() for p in zscores.PROBLEMS[2:4])
-        most = max(_MOST_CONTRADICTED * len(z), 1)
-        unconfirmed = against_p > most or not {"p", "log10_p"} & self.columns.keys()
-        as_beta = "beta" in self.columns and "z" not in self.columns
-        if as_beta and unconfirmed and len(z) >= 20 and (z > 0).all() and np.median(z) > 3:
-            raise ValueError(
-                f"{self._file.path}: every effect is positive, as odds ratios are. "
-                "Map them with --column odds_ratio=NAME, or pass signed statistics."
-            )
-        if against_p > most:
-            raise ValueError(
-                f"{self._file.path}: z contradicts p for {against_p:,} of {len(z):,} variants. "
-                "Check whether the effect is a beta or an odds ratio, that the standard error is "
-                "the beta's, and whether p is logged. Say so with --column."
-            )
-        if against_effect > most:
-            raise ValueError(
-                f"{self._file.path}: z and the effect differ in sign for {against_effect:,} of "
-                f"{len(z):,} variants. Say which to use, with --column beta=NAME or z=NAME."
-            )
 
 
 def read_sumstats(

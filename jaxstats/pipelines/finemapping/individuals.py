@@ -9,8 +9,8 @@ import scipy.linalg
 
 from jaxstats.api.siblings.half_sibling import half_sibling
 from jaxstats.io.genome import infer_genome
-from jaxstats.io.genotypes import Panel
 from jaxstats.io.harmonise import variant_names
+from jaxstats.io.panel import Panel
 from jaxstats.io.phenotypes import read_covariates, read_phenotypes
 from jaxstats.io.regions import Region, chromosome_code, read_regions, within
 from jaxstats.io.tables import find_name

@@ -12,7 +12,8 @@ import pyarrow as pa
 
 from jaxstats.api.memory import require_memory
 from jaxstats.io.genome import Genome
-from jaxstats.io.genotypes import Panel, open_genotypes
+from jaxstats.io.genotypes import open_genotypes
+from jaxstats.io.panel import Panel
 from jaxstats.io.regions import Region, sites
 from jaxstats.pipelines.finemapping.options import FinemapOptions
 from jaxstats.runner.progress import Say

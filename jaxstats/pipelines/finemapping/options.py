@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, Literal, TypedDict
 
 from jaxstats.api.arrays import require_number
+from jaxstats.io.streams import Name
 
-Name = str | os.PathLike[str]
 _PATHS = "sumstats ld_variants keep phenotypes covariates prior_weights annotations".split()
 _RULES: dict[str, tuple[Callable[[float], bool], str]] = {
     "n": (lambda x: 2 < x < 1e12, "more than 2"),

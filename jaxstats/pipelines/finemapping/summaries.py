@@ -3,18 +3,17 @@
 import dataclasses
 import functools
 import itertools
-import re
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from jaxstats.io.genome import Genome, infer_genome
-from jaxstats.io.genotypes import Panel
+from jaxstats.io.genome import HUMAN_AUTOSOMES, Genome, infer_genome
 from jaxstats.io.identifiers import locate
-from jaxstats.io.ld import LDFile, matrices_in, open_ld, read_ld
+from jaxstats.io.ld import LDFile
+from jaxstats.io.ld_folders import open_matrices
+from jaxstats.io.panel import Panel
 from jaxstats.io.regions import Region, read_regions, sites, within
 from jaxstats.io.sumstats import SumstatsFile
 from jaxstats.io.sumstats_formats import CIS, FROM_GENOTYPES
@@ -29,8 +28,6 @@ from jaxstats.pipelines.finemapping.loci import (
 from jaxstats.pipelines.finemapping.options import FinemapOptions
 from jaxstats.pipelines.finemapping.summary_locus import prepare
 from jaxstats.runner.progress import Say
-
-_PLACE_IN_NAME = re.compile(r"chr(\w+?)_(\d+)_(\d+)\.npz")  # PolyFun's
 
 
 class _Locus(NamedTuple):
@@ -132,7 +129,12 @@ def _beside_matrices(
     file: SumstatsFile, regions: list[Region] | None, options: FinemapOptions, say: Say
 ) -> tuple[list[_Locus], pd.DataFrame]:
     """By default each matrix is a locus."""
-    matrices = _open_matrices(options, regions)
+    matrices = open_matrices(
+        options.ld or (),
+        options.ld_variants,
+        options.ld_allele,
+        Genome(options.autosomes or HUMAN_AUTOSOMES).widen(regions or ()),
+    )
     placed = file.has_positions and all(matrix.variants.position.any() for matrix in matrices)
     spans = [span for matrix in matrices for span in windows.chromosome_spans(matrix.variants)]
     stats = file.read((regions or spans) if placed else None)
@@ -169,27 +171,6 @@ def _beside_matrices(
         if not trait or len(own.cut(region))
     ]
     return loci, stats
-
-
-def _open_matrices(options: FinemapOptions, regions: list[Region] | None) -> list[LDFile]:
-    given = options.ld or ()
-    paths = [file for path in given for file in (matrices_in(path) if path.is_dir() else [path])]
-    if len(paths) == 1:
-        return [read_ld(paths[0], options.ld_variants, options.ld_allele)]
-    wide = Genome(options.autosomes or 22).widen(regions or ())
-
-    def may_serve(path: Path) -> bool:
-        if not wide or not (place := _PLACE_IN_NAME.fullmatch(path.name)):
-            return True
-        first, stop = Region(place[1], int(place[2]), int(place[3])).bounds
-        return any(region.bounds[0] < stop and first < region.bounds[1] for region in wide)
-
-    paths = [path for path in paths if may_serve(path)] or paths[:1]
-    matrices = [open_ld(path, options.ld_variants, options.ld_allele) for path in paths]
-    if len({matrix.name for matrix in matrices}) < len(matrices):
-        twice = pd.Index([matrix.name for matrix in matrices])
-        raise ValueError(f"--ld: two matrices are named {twice[twice.duplicated()][0]}. Keep one.")
-    return matrices
 
 
 def _by_trait(

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from jaxstats.api.symmetric import LD
-from jaxstats.io.genotypes import Panel
 from jaxstats.io.harmonise import ABSENT, CONFLICTING, OTHER_ALLELES, Reference, harmonise
 from jaxstats.io.ld import LDFile
+from jaxstats.io.panel import Panel
 from jaxstats.io.regions import Region, sites
 from jaxstats.pipelines.finemapping.loci import Prepared, Refusal, require_room
 from jaxstats.pipelines.finemapping.options import FinemapOptions
