@@ -64,6 +64,11 @@ def test_a_coarse_p_leaves_exact_statistics_alone(tmp_path):
     np.testing.assert_allclose(read(tmp_path, beta=STATS.beta.values, se=STATS.se.values, p=p).z, Z)
 
 
+def test_a_score_and_its_variance_are_enough(tmp_path):
+    found = read(tmp_path, {"score": "U", "score_variance": "V"}, U=[-6, 1, np.nan], V=[4, 16, 1])
+    np.testing.assert_allclose(found.z, [-3, 0.25, np.nan])
+
+
 def test_a_rounded_z_gives_way_to_beta_and_se(tmp_path):
     found = read(tmp_path, z=Z.round(1), beta=STATS.beta.values, se=STATS.se.values)
     np.testing.assert_allclose(found.z, Z, atol=0.005)
@@ -254,3 +259,25 @@ def test_quotes_never_hide_a_row(tmp_path_factory, notes, place, block):
         except ValueError as error:
             outcome = "the line" in str(error)
     assert outcome
+
+
+@hypothesis.given(
+    strategies.sets(strategies.sampled_from("z beta OR se p log10p chisq U".split()), min_size=1),
+    strategies.integers(0, 99),
+)
+@hypothesis.settings(max_examples=100)
+def test_any_columns_with_gaps_give_the_true_z_or_a_problem(tmp_path_factory, names, seed):
+    rng = np.random.default_rng(seed)
+    z = rng.normal(0, 15, rng.integers(2, 9))
+    every = {"z": z, "beta": z / 70, "OR": np.exp(z / 70), "se": np.full(len(z), 1 / 70)}
+    every |= {"p": p_text(z), "chisq": z**2, "U": z * 70}
+    every["log10p"] = stats.norm.logsf(abs(z)) / np.log(10) + np.log10(2)
+    given = {name: pd.Series(every[name]).mask(rng.random(len(z)) < 0.3) for name in sorted(names)}
+    mapped = {"chisq": "chisq"} if "chisq" in names else {}
+    mapped |= {"score": "U", "score_variance": "V"} if "U" in names else {}
+    hypothesis.assume(names & {"z", "U"} or (names & {"beta", "OR"} and names - {"beta", "OR"}))
+    found = read(tmp_path_factory.mktemp("gaps"), mapped, **given, V=4900)
+    has = pd.DataFrame(given).reindex(columns=list(every)).notna()
+    enough = has.z | has.U | (has.beta | has.OR) & (has.se | has.p | has.log10p | has.chisq)
+    assert (found.problem == "").tolist() == enough.tolist()
+    np.testing.assert_allclose(found.z[enough], z[enough], atol=0.005)

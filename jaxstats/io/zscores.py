@@ -42,10 +42,16 @@ class _Size(NamedTuple):
     high: Floats
 
     def replaced(self, where: np.ndarray, other: "_Size") -> "_Size":
+        if not where.any():
+            return self
         return _Size(*(np.where(where, new, old) for new, old in zip(other, self, strict=True)))
 
     def narrowed(self, other: "_Size") -> "_Size":
         """Take the other where this is lacking, or where it is finer and consistent."""
+        if np.isnan(other.value).all():
+            return self
+        if np.isnan(self.value).all():
+            return other
         width = self.high - self.low
         finer = (other.high - other.low < width) & (width > _slack(self.value))
         consistent = (other.low <= self.high) & (other.high >= self.low)
@@ -56,7 +62,8 @@ class _Size(NamedTuple):
 @np.errstate(all="ignore")
 def first_reading(block: pa.Table) -> tuple[Floats, np.ndarray]:
     """Return z as it is written, and mark the rows whose other numbers leave it in doubt."""
-    z, ratio = _as_written(block)
+    written, ratio = _as_written(block)
+    z = written + np.zeros(len(block))
     size, p = np.abs(z), _p(block)
     slack = _slack(size)
     from_p = _quantile(_filled(_log10_p(block), np.log(p)))
@@ -71,7 +78,7 @@ def first_reading(block: pa.Table) -> tuple[Floats, np.ndarray]:
 @np.errstate(all="ignore")
 def may_reach(block: pa.Table, least_z: float, least_p: float) -> np.ndarray:
     """Mark, at little cost, every row whose z may turn out so large."""
-    marked = ~(np.abs(_as_written(block)[0]) < 0.7 * least_z)
+    marked = ~np.broadcast_to(np.abs(_as_written(block)[0]) < 0.7 * least_z, len(block))
     if "log10_p" in block.column_names:
         marked |= _log10_p(block) < np.log(2 * least_p)
     return np.asarray(marked | (_p(block) < 2 * least_p))
@@ -85,11 +92,12 @@ def second_reading(block: pa.Table, n: Floats, reach: float) -> Reading:
     """
     given, effect, score = _numbers(block, "z"), _effect(block), _numbers(block, "score")
     direct = _rounded(np.abs(given)).narrowed(_wald(block))
+    direct = _Size(*(np.broadcast_to(part, len(n)) for part in direct))
     from_p, floored = _from_p(block, direct)
     chisq = _Size(*np.sqrt(_rounded(_numbers(block, "chisq"))))
     variance = _rounded(_numbers(block, "score_variance"))
     tested = chisq.narrowed(_quotient(_rounded(np.abs(score)), _Size(*np.sqrt(variance))))
-    exact_p = _on_scale_of(direct, from_p.replaced(floored, _rounded(np.nan * n)), n)
+    exact_p = _on_scale_of(direct, from_p.replaced(floored, _rounded(np.full(1, np.nan))), n)
     size = direct.narrowed(exact_p).narrowed(tested)
 
     # Where p underflows, programs that derive the standard error from it make that too large.
@@ -99,7 +107,7 @@ def second_reading(block: pa.Table, n: Floats, reach: float) -> Reading:
 
     reach = min(np.nanmax(from_p.value, initial=reach), _ITS_Z)
     zero = floored & np.isnan(from_p.value) & (size.value > 5)
-    from_p = from_p.replaced(zero, _around(np.full(len(n), reach), np.zeros(len(n))))
+    from_p = from_p.replaced(zero, _around(np.array([reach]), np.zeros(1)))
 
     signed = _filled(np.where(given == 0, np.nan, given), np.where(effect == 0, np.nan, effect))
     score = np.where(np.abs(tested.value - size.value) > 0.3 * size.value, np.nan, score)
@@ -129,14 +137,17 @@ def _slack(size: Floats) -> Floats:
 
 
 def _numbers(block: pa.Table, role: str) -> Floats:
+    """Return a column's numbers, or a single NaN to broadcast if the file has no such column."""
+    if role not in block.column_names:
+        return np.full(1, np.nan)
     values = columns.numbers(block, role)
-    if role in block.column_names and (odd := (values <= -99) | (values == np.inf)).any():
+    if (odd := (values <= -99) | (values == np.inf)).any():
         values = np.where(odd & np.isin(values, (*MISSING_CODES, -np.inf, np.inf)), np.nan, values)
     return values
 
 
 def _filled(first: Floats, second: Floats) -> Floats:
-    return np.where(np.isnan(first), second, first)
+    return np.where(lacking, second, first) if (lacking := np.isnan(first)).any() else first
 
 
 def _effect(block: pa.Table) -> Floats:
@@ -160,7 +171,7 @@ def _p(block: pa.Table) -> Floats:
         p = _numbers(block, "p")
     except ValueError:  # perhaps a bound, like <1e-300
         p = columns.numbers(pa.table({"p": pc.utf8_ltrim(columns.text(block, "p"), "< ")}), "p")
-    return np.where(p <= 1, p, np.nan) if "p" in block.column_names else p
+    return np.where(p <= 1, p, np.nan)
 
 
 def _log10_p(block: pa.Table) -> Floats:
@@ -211,7 +222,7 @@ def _wald(block: pa.Table) -> _Size:
 
 def _from_p(block: pa.Table, direct: _Size) -> tuple[_Size, np.ndarray]:
     """Return the |z| that p implies, and mark where p is only a bound on the true one."""
-    p, logged = _p(block), _log10_p(block)
+    p, logged = np.broadcast_to(_p(block), len(block)), _log10_p(block)
     log_p, error = np.log(p), _half_unit(p) / p
     written = columns.text(block, "p")
     for row in np.flatnonzero(p < _LEAST_P):  # the text holds what a float can't
@@ -233,11 +244,15 @@ def _from_p(block: pa.Table, direct: _Size) -> tuple[_Size, np.ndarray]:
 
 
 def _among(log_p: Floats, known: Floats) -> np.ndarray:
-    return np.asarray(np.any([np.abs(log_p - each) < 1e-3 for each in known], 0))
+    found = log_p < known.max() + 1
+    found[found] = (np.abs(log_p[found, None] - known) < 1e-3).any(1)
+    return np.asarray(found)
 
 
 def _on_scale_of(direct: _Size, from_p: _Size, n: Floats) -> _Size:
     """Turn normal quantiles into those of t, if the file's own statistics show p to be a t's."""
+    if not (n > 10).any():
+        return from_p
     freedom = np.where(n > 10, n - 2, 1e12)
     as_t = _Size(*np.sqrt(freedom * np.expm1(np.square(from_p) / (freedom - 0.5))))
     scale = np.hypot(direct.high - direct.low, from_p.high - from_p.low) / 2 + 0.02
