@@ -113,10 +113,10 @@ def test_another_build_publishes_nothing(tmp_path):
 
 def test_a_lost_lead_is_pointed_out(tmp_path):
     path = gwas_files.write(
-        STATS.assign(n=STATS.n.mask(STATS.id == "rs330", 100)), "saige.txt", tmp_path
+        STATS.assign(n=STATS.n.mask(STATS.id == "rs330", 2)), "saige.txt", tmp_path
     )
     found = jaxstats.finemap(out=tmp_path / "out", **GWAS | {"sumstats": path})
-    assert "rs330, was dropped (sample size too small)" in found.message[1]
+    assert "rs330, was dropped (sample size of 2 or less)" in found.message[1]
 
 
 def test_a_run_resumes_and_keeps_other_runs_out(tmp_path, plain):

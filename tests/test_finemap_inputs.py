@@ -60,12 +60,12 @@ def test_a_file_for_each_chromosome_and_one_population(tmp_path):
         for locus, rows in zip(loci.values(), PARTS.values(), strict=True):
             assert_holds(locus, rows, slice(100, None))
     assert "keeps 500 of 600 samples" in said
-    assert locus.panel_size == 500
+    assert locus.locus.R.panel_size == 500
     alt = X[100:, rows].mean(0) / 2
     expected = np.where(STATS.ea[rows] == ALT[rows], alt, 1 - alt)
     np.testing.assert_allclose(locus.variants.panel_frequency, expected, atol=1e-5)
     _, second = prepared(**GWAS | {"genotypes": files[0]})[0].values()
-    assert "no chromosome 2" in str(second.refusal)
+    assert "no chromosome 2" in str(second.locus)
 
 
 @pytest.mark.parametrize(
@@ -164,7 +164,7 @@ def test_genes_in_an_unmapped_column_are_not_mixed(tmp_path):
     stats = pd.concat([STATS.assign(gene="A"), STATS.assign(gene="B", beta=-STATS.beta)])
     stats.to_csv(path := tmp_path / "pairs.csv", index=False)
     loci, _ = prepared(**GWAS | {"sumstats": path}, regions="1")
-    assert "--column trait=NAME" in str(next(iter(loci.values())).refusal)
+    assert "--column trait=NAME" in str(next(iter(loci.values())).locus)
     loci, _ = prepared(**GWAS | {"sumstats": path}, regions="1", column={"trait": "gene"})
     np.testing.assert_allclose(loci["A"].variants.z, -loci["B"].variants.z)
 

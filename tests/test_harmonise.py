@@ -82,7 +82,7 @@ def test_each_faulty_row_is_dropped_with_its_reason(tmp_path):
     table, variants = STATS.head(40).copy(), PANEL.variants.head(40).copy()
     table.loc[0, "beta"] = np.nan
     table.loc[1, "p"] = 1e-30
-    table.loc[2, "n"] = 390
+    table.loc[2, "n"] = 2
     table.loc[3, "pos"] += 1
     table.loc[4, "ea"] = "ACG"
     table.loc[5, "oa"] = "C,T"
@@ -99,7 +99,7 @@ def test_each_faulty_row_is_dropped_with_its_reason(tmp_path):
     assert dict(zip(locus.dropped.variant_id, locus.dropped.reason, strict=True)) == {
         "rs1": "no statistic",
         "rs2": "z and p disagree",
-        "rs3": "sample size too small",
+        "rs3": "sample size of 2 or less",
         "rs4": "not in the LD reference",
         "rs5": "other alleles in the LD reference",
         "rs6": "multi-allelic",

@@ -82,7 +82,7 @@ def test_the_frequencies_give_the_effective_size_whichever_allele_they_count(rng
     z = loci(rng, 1)[0][:, 0]
     study, panel = STUDY.mean(0) / 2, DRIFTED.mean(0) / 2
     ld, expected = (
-        np.corrcoef(DRIFTED.T),
+        np.corrcoef(PANEL.T),
         1 / np.mean(2 * (study - panel) ** 2 / study / (1 - study)),
     )
     typos = np.where(np.arange(P) % 50 == 0, 0.99, study)
@@ -90,7 +90,8 @@ def test_the_frequencies_give_the_effective_size_whichever_allele_they_count(rng
         fit = jaxstats.susie_rss(z, ld, N, 500, frequencies=(own, panel))
         assert fit.panel_size == pytest.approx(expected, rel=0.15)
     assert f"panel of {fit.panel_size:,.0f}" in repr(fit)
-    assert jaxstats.susie_rss(z, ld, N, 500, frequencies=(panel, panel)).panel_size < 300
+    copied = jaxstats.susie_rss(z, np.corrcoef(DRIFTED.T), N, 500, frequencies=(panel, panel))
+    assert copied.panel_size < 300
 
 
 def test_a_variant_that_few_have_borrows_from_its_twin():

@@ -27,7 +27,9 @@ def finemap(
         Literal["ref", "alt", "major", "minor"] | None,
         typer.Option(help="The allele that the matrix counts.", case_sensitive=False),
     ] = None,
-    panel_size: Annotated[int | None, option("N", "The samples behind the matrix.")] = None,
+    panel_size: Annotated[
+        float | None, option("N", "The samples behind the LD; inf takes it as exact.")
+    ] = None,
     genotypes: Annotated[
         list[Path] | None,
         option("FILE", "PLINK .bed or .pgen, VCF or BGEN. Repeatable, or put {chrom} in the name."),
@@ -56,7 +58,20 @@ def finemap(
     annotations: Annotated[
         Path | None, option("FILE", "Variant IDs and annotations, to learn the weights from.")
     ] = None,
-    effects: Annotated[int, typer.Option("--effects", "-L", help="The most in a locus.")] = 10,
+    mac: Annotated[
+        float | None, option("N", "The least minor allele count. Default: 5 with --phenotypes.")
+    ] = None,
+    maf: Annotated[float, option("F", "The least minor allele frequency.")] = 0,
+    family: Annotated[
+        Literal["gaussian", "binomial"] | None,
+        typer.Option(help="Default: binomial for a trait of two values.", case_sensitive=False),
+    ] = None,
+    effects: Annotated[
+        int | None,
+        typer.Option(
+            "--effects", "-L", help="The most in a locus. Default: 10, or more if needed."
+        ),
+    ] = None,
     coverage: Annotated[float, typer.Option(help="The probability of a credible set.")] = 0.95,
     min_purity: Annotated[float, typer.Option(help="The least correlation within one.")] = 0.5,
     scheduler: Scheduler = None,

@@ -15,7 +15,6 @@ from jaxstats.io.variants import NO_ID
 
 ABSENT, OTHER_ALLELES = "not in the LD reference", "other alleles in the LD reference"
 CONFLICTING = "rows with different statistics"
-_LEAST_N = 2 / 3  # of the locus's 90th percentile
 _LEAST_WEAK = 15  # so many weak effects of one sign are no chance
 
 
@@ -43,9 +42,15 @@ class Harmonised:
         return np.asarray(self.variants.z.to_numpy() * self.variants.sign.to_numpy())
 
     @property
-    def n(self) -> float:
-        """The median sample size, or NaN if the statistics have none."""
-        return float(self.variants.n.median()) if self.variants.n.notna().any() else np.nan
+    def n(self) -> float | np.ndarray:
+        """The sample size: one for each variant if they differ, and NaN if there is none.
+
+        A variant without one gets the median.
+        """
+        sizes = self.variants.n.astype(float)
+        if sizes.nunique() <= 1:
+            return float(sizes.max())
+        return sizes.fillna(sizes.median()).to_numpy()
 
 
 class _Matches(NamedTuple):
@@ -74,9 +79,7 @@ def harmonise(sumstats: pd.DataFrame, reference: Reference) -> Harmonised:
     if "problem" in panel:
         problem = np.append(panel.problem.to_numpy(object), "")[place]
         reason = np.where(reason == "", problem, reason)
-    n = stats.n.to_numpy()
-    if len(known := n[(reason == "") & (n > 0)]):
-        reason[(reason == "") & (n < _LEAST_N * np.quantile(known, 0.9))] = "sample size too small"
+    reason[(reason == "") & (stats.n.to_numpy() <= 2)] = "sample size of 2 or less"
 
     kept = np.flatnonzero(reason == "")
     kept = kept[np.argsort(panel.row.to_numpy()[place[kept]])]

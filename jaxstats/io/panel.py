@@ -20,6 +20,7 @@ from jaxstats.io.regions import (
 from jaxstats.io.samples import read_keep
 from jaxstats.runner.products import cross_products
 
+CONSTANT = "constant in the genotypes"
 _MOST_MISSING = 0.2
 
 
@@ -131,7 +132,7 @@ class Panel:
             counts[row, ~known] = counts[row, known].mean() if known.any() else 0
         problem = np.select(
             [~single, called < 1 - _MOST_MISSING, np.ptp(counts, 1) < 1e-5],
-            ["multi-allelic", "over 20% of calls missing", "constant in the genotypes"],
+            ["multi-allelic", "over 20% of calls missing", CONSTANT],
             "",
         )
         described = {"row": np.arange(len(counts)), "frequency": counts.mean(1) / ploidy}

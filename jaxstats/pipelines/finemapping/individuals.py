@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 import scipy.linalg
 
+from jaxstats.api.labels import listing
 from jaxstats.api.siblings.half_sibling import half_sibling
+from jaxstats.api.susie.samples import SamplesLocus
 from jaxstats.io.genome import infer_genome
 from jaxstats.io.harmonise import variant_names
 from jaxstats.io.panel import Panel
@@ -23,14 +25,14 @@ from jaxstats.pipelines.finemapping.loci import (
     open_panel,
     require_room,
     with_distinct_names,
+    without_rare,
 )
 from jaxstats.pipelines.finemapping.options import FinemapOptions
 from jaxstats.runner.progress import Say
 
 _CIS_WINDOW = 1_000_000
-_ABSORBED = 16  # missing phenotypes at most that covariates stand in for
+_LEAST_COUNT = 5  # of a minor allele: fewer carriers cannot tell an effect from an outlier
 _LEAST_FREEDOM = 10
-_TOLERANCE = 1e-6  # with σ² estimated, the usual 1e-4 leaves PIPs 0.002 from their limit
 
 
 def plan_individuals(options: FinemapOptions, say: Say) -> Plan:
@@ -63,13 +65,28 @@ def plan_individuals(options: FinemapOptions, say: Say) -> Plan:
     regions = with_distinct_names(region for _, region in pairs)
     genome = infer_genome(source.autosomes, source.chromosomes, [r.chrom for r in regions])
     variants = BySite(panel, genome, source.chromosomes)
+    family = _families(Y[traits], options, say)
 
     def task(index: int) -> Callable[[], Prepared]:
         trait, region = pairs[index]
         given = Y.index.to_numpy(), Y[trait].to_numpy(), C.to_numpy(float)
-        return functools.partial(_prepare, source, variants.cut(region), *given)
+        return functools.partial(
+            _prepare, source, variants.cut(region), options, family[trait], *given
+        )
 
     return Plan(regions, task, panel.variant_id, source.files)
+
+
+def _families(Y: pd.DataFrame, options: FinemapOptions, say: Say) -> dict[str, str]:
+    """A trait of two values is one of cases and controls."""
+    two_valued = (Y.isna() | Y.eq(Y.min()) | Y.eq(Y.max())).all() & (Y.min() < Y.max())
+    chosen = {
+        str(name): options.family or ("binomial" if two else "gaussian")
+        for name, two in two_valued.items()
+    }
+    if logistic := [name for name, family in chosen.items() if family == "binomial"]:
+        say(f"Fitting {listing(logistic)} by logistic regression, with the higher value as case")
+    return chosen
 
 
 def _denoised(
@@ -116,12 +133,22 @@ def _pairs(
 
 
 def _prepare(
-    source: Panel, panel: pd.DataFrame, samples: np.ndarray, y: np.ndarray, C: np.ndarray
+    source: Panel,
+    panel: pd.DataFrame,
+    options: FinemapOptions,
+    family: str,
+    samples: np.ndarray,
+    y: np.ndarray,
+    C: np.ndarray,
 ) -> Prepared:
     measured = ~np.isnan(y)
     _require_samples(measured, C, "this phenotype")
     require_room(len(panel), source.stored_count, False)
-    genotypes = source.read(panel, samples[measured])
+    genotypes = without_rare(
+        source.read(panel, samples[measured]),
+        _LEAST_COUNT if options.mac is None else options.mac,
+        options.maf,
+    )
     measured = np.isin(samples, genotypes.samples)
     n = _require_samples(measured, C, "this phenotype and genotypes here")
     usable = (genotypes.variants.problem == "").to_numpy(bool)
@@ -136,15 +163,16 @@ def _prepare(
     kept = table[usable].assign(z=_marginal_z(X, y, C), sign=1).reset_index(drop=True)
     dropped = table[~usable].assign(z=np.nan).rename(columns={"problem": "reason"})
     if kept.empty:
-        refusal = Refusal("no_overlap", "No variant here varies. Check the region and its build.")
-        return Prepared(kept, dropped, {}, n, refusal=refusal)
+        refusal = Refusal(
+            "no_overlap",
+            "No variant here varies enough. Check the region, its build, --mac and --maf.",
+        )
+        return Prepared(kept, dropped, n, refusal)
     kept["lead_r2"] = _squared_correlations(X, int(np.nan_to_num(kept.z.abs()).argmax()))
     whole = X.astype(np.int8)
     X = whole if np.array_equal(whole, X) else X
-    if 0 < (missing := len(measured) - n) <= _ABSORBED:
-        X, y, C = _at_full_size(X, y, C, missing)
-    arguments = {"X": X.T, "y": y, "covariates": C if C.size else None, "tol": _TOLERANCE}
-    return Prepared(kept, dropped, arguments, n)
+    locus = SamplesLocus(X.T, y, C if C.size else None, family=family, cohort=len(samples))
+    return Prepared(kept, dropped, n, locus)
 
 
 def _require_samples(used: np.ndarray, C: np.ndarray, what: str) -> int:
@@ -158,13 +186,6 @@ def _squared_correlations(X: np.ndarray, row: int) -> np.ndarray:
     centred = X[row] - X[row].mean()
     squares = np.einsum("pn,pn->p", X, X) - X.sum(1) ** 2 / X.shape[1]
     return np.asarray((X @ centred) ** 2 / np.maximum(squares * (centred @ centred), 1e-12))
-
-
-def _at_full_size(X: np.ndarray, y: np.ndarray, C: np.ndarray, missing: int) -> list[np.ndarray]:
-    """Each number of samples compiles anew. A row with a covariate of its own changes nothing."""
-    own = np.eye(len(y) + missing, _ABSORBED, -len(y))
-    C = np.hstack([np.pad(C, ((0, missing), (0, 0)), "edge"), own])
-    return [np.pad(X, ((0, 0), (0, missing)), "edge"), np.pad(y, (0, missing), "edge"), C]
 
 
 def _marginal_z(X: np.ndarray, y: np.ndarray, C: np.ndarray) -> np.ndarray:

@@ -4,16 +4,17 @@ import copy
 import dataclasses
 from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from jaxstats.api.memory import require_memory
+from jaxstats.api.susie.locus import Locus
 from jaxstats.io.genome import Genome
 from jaxstats.io.genotypes import open_genotypes
-from jaxstats.io.panel import Panel
+from jaxstats.io.panel import Genotypes, Panel
 from jaxstats.io.regions import Region, sites
 from jaxstats.pipelines.finemapping.options import FinemapOptions
 from jaxstats.runner.progress import Say
@@ -21,6 +22,7 @@ from jaxstats.runner.progress import Say
 MOST_VARIANTS = 50_000
 # Columns of `Prepared.variants` to store with a locus: each variant's LD with that of largest |z|.
 EXTRA_COLUMNS = {"lead_r2": pa.float32()}
+_ROUNDING = 1e-7  # of a frequency in single precision
 _ONE_LOCUS = 3_000_000  # base pairs
 
 
@@ -34,15 +36,13 @@ class Refusal(ValueError):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Prepared:
-    """A locus's variants, and the arguments of `susie_rss` or `susie` for them."""
+    """A locus's variants, and the input of their fit."""
 
     variants: pd.DataFrame  # their names, places and alleles, z, and the `sign` of the fit's
     dropped: pd.DataFrame  # the same for the others, with a `reason`
-    arguments: dict[str, Any]
-    n: float
-    panel_error: float = 0  # the variance of an error in R
-    refusal: Refusal | None = None
-    panel_size: int | None = None  # the samples behind R, where that is known
+    n: float  # the median, where it varies
+    locus: Locus | Refusal
+    notes: Sequence[str] = ()
 
 
 class Plan(NamedTuple):
@@ -98,6 +98,22 @@ def open_panel(options: FinemapOptions, say: Say) -> Panel:
             + f", and lists {panel.unfound:,} without genotypes" * bool(panel.unfound)
         )
     return panel
+
+
+def without_rare(genotypes: Genotypes, mac: float, maf: float) -> Genotypes:
+    """Mark the variants whose minor allele is below a count or a frequency."""
+    variants = genotypes.variants
+    minor = 0.5 - np.abs(variants.frequency.to_numpy(float) - 0.5) + _ROUNDING
+    problem = np.select(
+        [variants.problem != "", 2 * minor * len(genotypes.samples) < mac, minor < maf],
+        [
+            variants.problem,
+            f"minor allele count below {mac:g}",
+            f"minor allele frequency below {maf:g}",
+        ],
+        "",
+    )
+    return dataclasses.replace(genotypes, variants=variants.assign(problem=problem))
 
 
 def as_one_locus(table: pd.DataFrame) -> list[Region]:

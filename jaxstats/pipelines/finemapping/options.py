@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, TypedDict
 
 from jaxstats.api.arrays import require_number
+from jaxstats.core.ibss.options import SusieKeywords
 from jaxstats.io.streams import Name
 
 _PATHS = "sumstats ld_variants keep phenotypes covariates prior_weights annotations".split()
@@ -16,16 +17,19 @@ _RULES: dict[str, tuple[Callable[[float], bool], str]] = {
     "autosomes": (lambda x: x in range(1, 96), "from 1 to 95"),
     "window": (lambda x: 0 <= x < 2**32, "a number of base pairs"),
     "p_threshold": (lambda x: 0 < x < 1, "between 0 and 1"),
+    "mac": (lambda x: 0 <= x < 1e12, "0 or more"),
+    "maf": (lambda x: 0 <= x < 0.5, "at least 0 and below 0.5"),
     "effects": (lambda x: 1 <= x <= 1000, "from 1 to 1,000"),
     "coverage": (lambda x: 0 < x < 1, "between 0 and 1, such as 0.95"),
     "min_purity": (lambda x: 0 <= x <= 1, "from 0 to 1"),
 }
 _NEEDS = {
     "sumstats": ("ld", "n", "column", "panel_size", "p_threshold"),
-    "ld": ("ld_variants", "ld_allele", "panel_size"),
-    "genotypes": ("keep",),
-    "phenotypes": ("covariates", "denoise"),
+    "ld": ("ld_variants", "ld_allele"),
+    "genotypes": ("keep", "mac", "maf"),
+    "phenotypes": ("covariates", "denoise", "family"),
 }
+_TOLERANCE = 1e-6  # with σ² estimated, the usual 1e-4 leaves PIPs 0.002 from their limit
 
 
 class FinemapKeywords(TypedDict, total=False):
@@ -37,7 +41,7 @@ class FinemapKeywords(TypedDict, total=False):
     ld: Name | Sequence[Name] | None
     ld_variants: Name | None
     ld_allele: Literal["ref", "alt", "major", "minor"] | None
-    panel_size: int | None
+    panel_size: float | None
     genotypes: Name | Sequence[Name] | None
     keep: Name | None
     autosomes: int | None
@@ -50,7 +54,10 @@ class FinemapKeywords(TypedDict, total=False):
     p_threshold: float | None
     prior_weights: Name | None
     annotations: Name | None
-    effects: int
+    mac: float | None
+    maf: float
+    family: Literal["gaussian", "binomial"] | None
+    effects: int | None
     coverage: float
     min_purity: float
 
@@ -65,7 +72,7 @@ class FinemapOptions:
     ld: Sequence[Path] | None = None
     ld_variants: Path | None = None
     ld_allele: str | None = None
-    panel_size: int | None = None
+    panel_size: float | None = None
     genotypes: Sequence[Path] | None = None
     keep: Path | None = None
     autosomes: int | None = None
@@ -78,7 +85,10 @@ class FinemapOptions:
     p_threshold: float | None = None
     prior_weights: Path | None = None
     annotations: Path | None = None
-    effects: int = 10
+    mac: float | None = None
+    maf: float = 0
+    family: str | None = None
+    effects: int | None = None
     coverage: float = 0.95
     min_purity: float = 0.5
 
@@ -105,14 +115,14 @@ class FinemapOptions:
                 require_number(flag(name), value, holds, wanted)
 
     @property
-    def susie_options(self) -> dict[str, Any]:
+    def susie_options(self) -> SusieKeywords:
         """The keywords of every fit."""
-        return {
-            "L": self.effects,
-            "coverage": self.coverage,
-            "min_abs_corr": self.min_purity,
-            "max_iter": 1000,
-        }
+        chosen = SusieKeywords(coverage=self.coverage, min_abs_corr=self.min_purity)
+        if self.effects:
+            chosen["L"] = self.effects
+        if self.phenotypes:
+            chosen["tol"] = _TOLERANCE
+        return chosen
 
     def described(self) -> list[tuple[str, str]]:
         """Return each flag that is in effect, with its value as text."""
@@ -138,6 +148,8 @@ class FinemapOptions:
         for needed, names in _NEEDS.items():
             if not getattr(self, needed) and (stray := [n for n in names if getattr(self, n)]):
                 raise ValueError(f"{flag(stray[0])} goes with {flag(needed)}. Leave it out.")
+        if self.family not in (None, "gaussian", "binomial"):
+            raise ValueError(f"--family must be gaussian or binomial, got {self.family!r}.")
         if self.prior_weights and self.annotations:
             raise ValueError("Pass --prior-weights or --annotations, not both.")
         if self.ld:

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import json
-from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -11,14 +10,17 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet
 
+from jaxstats.core import SusieOptions
 from jaxstats.io import delimited
 from jaxstats.io.regions import Region
-from jaxstats.pipelines.finemapping.fitting import OK, SITE
+from jaxstats.pipelines.finemapping.fitting import ASSUMED, OK, SITE
 from jaxstats.pipelines.finemapping.loci import Plan
 from jaxstats.pipelines.finemapping.report import Report
 from jaxstats.runner.files import atomic_path
 from jaxstats.runner.pool import core_count, map_in_order
+from jaxstats.runner.store import Store
 
 _TABLES = "variants", "credible_sets", "lbf", "dropped", "loci", "enrichment"
 OUTPUTS = *(f"{name}.tsv" for name in _TABLES), "report.html"
@@ -31,23 +33,27 @@ class _Text(NamedTuple):
 
 
 def write_outputs(
-    folder: Path,
+    store: Store,
+    paths: list[Path],
     plan: Plan,
-    load: Callable[[int], pa.Table],
     report: Report,
+    effects: int | None,
     enrichment: pa.Table | None,
 ) -> pd.DataFrame:
     """Write every file whole or not at all, and return the table of loci."""
-    regions = plan.regions
+    regions, folder = plan.regions, store.folder
+    stored_names = (pyarrow.parquet.read_schema(path).names for path in paths)
+    most = max(sum(name.startswith("lbf_") for name in names) for names in stored_names)
+    factors = [f"lbf_variable{k + 1}" for k in range(max(most, effects or SusieOptions.L))]
 
     def render(index: int) -> tuple[dict[str, Any], pa.Table, Any, dict[str, _Text]]:
-        table = stored = load(index)
+        table = stored = store.read(paths[index])
         about = json.loads(table.schema.metadata[b"locus"])
         table = table.add_column(0, "locus", pa.repeat(str(regions[index]), table.num_rows))
         for name in () if plan.signed else _SIGNED:
             unknown = pa.nulls(table.num_rows, pa.float64())
             table = table.set_column(table.column_names.index(name), name, unknown)
-        texts = {name: _text(part) for name, part in _parts(table, about).items()}
+        texts = {name: _text(part) for name, part in _parts(table, about, factors).items()}
         return _locus_row(regions[index], stored, about), stored, about["sets"], texts
 
     rows = []
@@ -83,6 +89,7 @@ def _locus_row(region: Region, table: pa.Table, about: dict[str, Any]) -> dict[s
         "end": region.end,
         "status": about["status"],
         "n": about["n"],
+        **{name: about.get(name) for name in ASSUMED},
         "variants": kept.num_rows,
         "dropped": table.num_rows - kept.num_rows,
         "sets": len(about["sets"]),
@@ -94,7 +101,11 @@ def _locus_row(region: Region, table: pa.Table, about: dict[str, Any]) -> dict[s
     }
 
 
-def _parts(table: pa.Table, about: dict[str, Any]) -> dict[str, pa.Table]:
+def _parts(table: pa.Table, about: dict[str, Any], factors: list[str]) -> dict[str, pa.Table]:
+    for name in set(factors) - set(
+        table.column_names
+    ):  # the effects that this locus lacks are null
+        table = table.append_column(name, [np.zeros(table.num_rows)])
     is_kept, site = pc.equal(table["reason"], ""), ["locus", *SITE]
     kept = table.filter(is_kept) if about["status"] == OK else table.slice(0, 0)
     sets = about["sets"]
@@ -104,7 +115,6 @@ def _parts(table: pa.Table, about: dict[str, Any]) -> dict[str, pa.Table]:
     members = members.append_column("size", [np.repeat(sizes, sizes)])
     for name in ("coverage", "purity", "mean_purity"):
         members = members.append_column(name, [np.repeat([found[name] for found in sets], sizes)])
-    factors = [name for name in table.column_names if name.startswith("lbf_")]
     return {
         "variants.tsv": kept.select([*site, "pip", "posterior_mean", "posterior_sd"]),
         "credible_sets.tsv": members,

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from jaxstats.api.failures import FailedTraitWarning
 from jaxstats.api.susie.prior import learn_prior
+from jaxstats.core.ibss.options import SusieKeywords
 from jaxstats.io.columns import ColumnFile, numbers, text
 from jaxstats.io.variants import NO_ID
 from jaxstats.pipelines.finemapping.loci import Plan, Prepared, Refusal
@@ -56,7 +57,7 @@ def read_annotations(path: Path, ids: pd.Series) -> pd.DataFrame:
 
 
 def learn_weights(
-    plan: Plan, annotations: pd.DataFrame, options: dict[str, Any]
+    plan: Plan, annotations: pd.DataFrame, options: SusieKeywords
 ) -> tuple[dict[int, pd.Series], pd.DataFrame]:
     """Return the weights of each locus that can be fitted, and the enrichments."""
     values = np.vstack([annotations, np.zeros(annotations.shape[1])])  # for unlisted variants
@@ -67,15 +68,21 @@ def learn_weights(
         except ValueError:  # it is reported when its turn comes
             return None
         rows = values[_rows_of(locus, annotations.index)]
-        return None if locus.refusal else pd.DataFrame(rows, locus.variants.variant_id)
+        return (
+            None
+            if isinstance(locus.locus, Refusal)
+            else pd.DataFrame(rows, locus.variants.variant_id)
+        )
 
     every = map_in_order(annotate, range(len(plan.regions)), core_count())
     tables = {index: table for index, table in enumerate(every) if table is not None}
     if len(tables) < 2:
         raise ValueError("--annotations needs two usable loci, and learns little from under 50.")
-    loci = _OnDemand(lambda index: plan.task(index)().arguments, list(tables))
+    loci = _OnDemand(lambda index: plan.task(index)().locus, list(tables))
     with warnings.catch_warnings(action="ignore", category=FailedTraitWarning):
-        prior = learn_prior(loci, [table.to_numpy() for table in tables.values()], **options)
+        prior = learn_prior(
+            loci, [table.to_numpy() for table in tables.values()], **cast(Any, options)
+        )
     weights = {
         index: pd.Series(np.asarray(learnt), table.index)
         for (index, table), learnt in zip(tables.items(), prior.weights, strict=True)

@@ -5,13 +5,15 @@ import itertools
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from jaxstats.plots.locus import locus_plot
 from jaxstats.plots.page import Block, Heading, Picture, Table, as_html
 
 _MOST_PLOTS, _MOST_ROWS, _MOST_MEMBERS = 500, 5000, 6
-_COLUMNS = "locus", "status", "message", "lead", "variants", "dropped", "sets"
+_MANY = 0.1  # of the loci
+_COLUMNS = "locus", "status", "message", "lead", "variants", "dropped", "sets", "n", "panel size"
 
 
 class Report:
@@ -28,7 +30,7 @@ class Report:
 
     def add(self, row: dict[str, Any], table: pa.Table, sets: list[dict[str, Any]]) -> None:
         """Take a locus. One with neither sets nor a message gets only a row."""
-        self._rows.append(row)
+        self._rows.append(row | _assumed(row))
         if len(self._sections) == _MOST_PLOTS or not (sets or row["message"]):
             return
         blocks: list[Block] = [Heading(f"{row['locus']}: {row['status']}"), row["message"]]
@@ -53,6 +55,7 @@ class Report:
         blocks: list[Block] = [
             f"Loci: {counts}. Credible sets: {sum(r['sets'] for r in self._rows):,}."
         ]
+        blocks.append(panel_advice(pd.DataFrame(self._rows)))
         if len(self._sections) == _MOST_PLOTS or len(self._rows) > _MOST_ROWS:
             blocks.append(
                 f"This page plots {_MOST_PLOTS} loci at most. The tables beside it hold all."
@@ -65,6 +68,27 @@ class Report:
         failed_first = sorted(self._rows, key=lambda row: row["status"] == "ok")[:_MOST_ROWS]
         blocks.append(Table(_COLUMNS, [[str(r[key]) for key in _COLUMNS] for r in failed_first], 4))
         return as_html("Fine-mapping", [*blocks, *self._about, *itertools.chain(*self._sections)])
+
+
+def panel_advice(loci: pd.DataFrame) -> str:
+    """Say what would help, if the LD's error at least doubles the noise beside many leads."""
+    size = loci.panel_size.astype(float)
+    costly = loci.max_abs_z.astype(float) ** 2 > size
+    if costly.sum() <= _MANY * (loci.status == "ok").sum():
+        return ""
+    return (
+        f"The LD's error costs power in {costly.sum():,} of {len(loci):,} loci, where the panel is "
+        f"worth about {size[costly].median():,.0f} samples: weaker effects beside the lead may be "
+        "missed. The study's own LD would help most, or else a larger panel of its population."
+    )
+
+
+def _assumed(row: dict[str, Any]) -> dict[str, str]:
+    least, most, size = row["n_min"] or row["n"], row["n_max"] or row["n"], row["panel_size"]
+    return {
+        "n": " to ".join(dict.fromkeys(f"{n:,.0f}" for n in (least, most) if n)),
+        "panel size": "" if size is None else "exact" if np.isinf(size) else f"{size:,.0f}",
+    }
 
 
 def _set_row(found: dict[str, Any], table: pa.Table, pip: np.ndarray) -> list[str]:

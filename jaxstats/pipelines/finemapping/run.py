@@ -10,13 +10,14 @@ from typing import Any, Unpack
 import pandas as pd
 import pyarrow as pa
 
+from jaxstats.core.ibss.options import SusieKeywords
 from jaxstats.pipelines.finemapping import priors
-from jaxstats.pipelines.finemapping.fitting import OK, Task, fit_locus
+from jaxstats.pipelines.finemapping.fitting import OK, Task, run_task
 from jaxstats.pipelines.finemapping.individuals import plan_individuals
 from jaxstats.pipelines.finemapping.loci import Plan
 from jaxstats.pipelines.finemapping.options import FinemapKeywords, FinemapOptions, flag
 from jaxstats.pipelines.finemapping.outputs import OUTPUTS, write_outputs
-from jaxstats.pipelines.finemapping.report import Report
+from jaxstats.pipelines.finemapping.report import Report, panel_advice
 from jaxstats.pipelines.finemapping.summaries import plan_summaries
 from jaxstats.runner.blas import sharing_cores
 from jaxstats.runner.cluster import open_workers
@@ -47,11 +48,12 @@ def finemap(
         say: Is told how the input was understood.
         sumstats: A file of summary statistics.
         column: Its column for each role that the header leaves open: `{"beta": "ES", ...}`.
-        n: The sample size. Default: the file's.
+        n: The sample size, or the greatest where the file's vary. Default: the file's.
         ld: A matrix of signed correlations, a folder with one for each region, or a list of them.
         ld_variants: The list of its variants. Default: its first row, or the list beside it.
         ld_allele: The allele that it counts: "ref", "alt", "major" or "minor".
-        panel_size: The number of samples behind it.
+        panel_size: The number of samples behind the LD, or `math.inf` to take it as exact.
+            Default: those of the genotypes, or for a matrix what z shows.
         genotypes: A PLINK .bed or .pgen, VCF, BCF or BGEN file, or a list of them. In a name,
             `{chrom}` stands for each chromosome.
         keep: A file that lists the samples of the genotypes to use. Default: all.
@@ -67,7 +69,11 @@ def finemap(
         p_threshold: The p-value that makes a hit. Default: 5e-8.
         prior_weights: A table of variants' IDs and prior weights.
         annotations: A table of variants' IDs and annotations, to learn the weights from.
-        effects: The most effects in a locus. Default: 10.
+        mac: Drop the variants whose minor allele has fewer copies in the genotypes. Default: 5
+            with `phenotypes`, and else 0.
+        maf: Likewise for its frequency. Default: 0.
+        family: "gaussian" or "binomial". Default: the latter for a trait of two values.
+        effects: The most effects in a locus. Default: 10, and more where a locus uses them all.
         coverage: The probability of a credible set. Default: 0.95.
         min_purity: The least absolute correlation within a set. Default: 0.5.
 
@@ -96,7 +102,7 @@ def finemap(
             if annotations is not None:
                 learnt, enrichment = _learnt(plan, annotations, options.susie_options, store)
             tasks = (Task(index, plan.task(index), learnt.get(index)) for index in pending)
-            fit = functools.partial(fit_locus, options.susie_options, known, hardware)
+            fit = functools.partial(run_task, options.susie_options, known, hardware)
             bar = progress_bar("loci", len(plan.regions), progress)
             # Not by the loci still pending: a resumed run must round as an unbroken one does.
             with bar as advance, sharing_cores(len(plan.regions)):
@@ -106,9 +112,10 @@ def finemap(
                     advance(1)
             paths = list(store.paths(_LOCI).values())
             report = Report(options.described(), notes, dict(hardware.versions)["jaxstats"])
-            return write_outputs(
-                store.folder, plan, lambda i: store.read(paths[i]), report, enrichment
-            )
+            loci = write_outputs(store, paths, plan, report, options.effects, enrichment)
+    if advice := panel_advice(loci):
+        say(advice)
+    return loci
 
 
 def _identity(options: FinemapOptions, plan: Plan) -> dict[str, Any]:
@@ -132,7 +139,7 @@ def _pending(store: Store, count: int) -> list[int]:
 
 
 def _learnt(
-    plan: Plan, annotations: pd.DataFrame, options: dict[str, Any], store: Store
+    plan: Plan, annotations: pd.DataFrame, options: SusieKeywords, store: Store
 ) -> tuple[dict[int, pd.Series], pa.Table]:
     """Return each locus's weights and the enrichments, learnt once and then kept."""
     if not (stored := dict(store.intact(_PRIOR))):

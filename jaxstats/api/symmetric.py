@@ -1,1 +1,0 @@
-from jaxstats.api.susie.ld import LD as LD
