@@ -3,6 +3,7 @@
 Shapes are fixed, dtype follows the inputs, and failure is a `Status` in the result.
 """
 
+from jaxstats.core.colocalisation import ColocResult, coloc, log_abf
 from jaxstats.core.enrichment import Enrichment, learn_prior
 from jaxstats.core.ibss.models import susie, susie_rss, susie_ss
 from jaxstats.core.ibss.options import SusieOptions
@@ -16,6 +17,7 @@ from jaxstats.core.siblings import HalfSiblingResult, half_sibling
 from jaxstats.core.status import Status
 
 __all__ = [
+    "ColocResult",
     "CredibleSets",
     "Enrichment",
     "HalfSiblingResult",
@@ -25,11 +27,13 @@ __all__ = [
     "Status",
     "SusieOptions",
     "SusieResult",
+    "coloc",
     "cv_lasso",
     "estimate_s_rss",
     "half_sibling",
     "kriging_rss",
     "learn_prior",
+    "log_abf",
     "nearest_pd",
     "susie",
     "susie_rss",
