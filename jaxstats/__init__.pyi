@@ -1,6 +1,8 @@
 # The public names. Editors and type checkers read this file, and so does __init__.py.
 
 from jaxstats import core as core
+from jaxstats.api.colocalisation.abf import log_abf as log_abf
+from jaxstats.api.colocalisation.signals import coloc as coloc
 from jaxstats.api.failures import ConvergenceWarning as ConvergenceWarning
 from jaxstats.api.failures import FailedTraitWarning as FailedTraitWarning
 from jaxstats.api.failures import MismatchWarning as MismatchWarning

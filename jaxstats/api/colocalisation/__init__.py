@@ -1,0 +1,1 @@
+"""The everyday `coloc` and `log_abf`."""
