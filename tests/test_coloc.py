@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import jaxstats
 from jaxstats import Status, core
-from jaxstats.api.colocalisation import pairs
+from jaxstats.api.colocalisation import batches
 from tests.transformations import check_all, check_gradient
 
 H = ["H0", "H1", "H2", "H3", "H4"]
@@ -102,14 +102,19 @@ def test_any_lists_in_any_order_equal_enumeration_on_the_common_variants(seed, s
             assert overlap == pytest.approx(share, abs=1e-12)
 
 
-def test_many_pairs_keep_their_order_across_batches(rng):
-    first, second = signals(rng, 12, 13), signals(rng, 12, 11)
-    found = jaxstats.coloc(first, second)
-    assert len(found) == 143 > 2 * pairs._MANY
-    expected = [
-        enumerated(first[i].to_numpy(), second[j].to_numpy()) for j in second for i in first
-    ]
-    np.testing.assert_allclose(found[H], expected, 1e-10)
+@pytest.mark.parametrize("alike", [True, False], ids=["tiles", "batches"])
+def test_many_pairs_keep_their_order(rng, alike):
+    first, second = signals(rng, 12, batches.TILE + 3), signals(rng, 11, batches.TILE + 1)
+    first.loc["rs4", first.columns if alike else 5] = np.nan
+    found = jaxstats.coloc(first, second, min_overlap=0)
+    assert len(found) == first.shape[1] * second.shape[1]
+    for row in found[::7].itertuples():
+        a = first[row.signal1].drop("rs11").dropna()
+        b = second[row.signal2][a.index]
+        np.testing.assert_allclose(
+            [getattr(row, h) for h in H], enumerated(a.values, b.values), 1e-10
+        )
+        assert (row.shared, row.lead2) == ((a + b).idxmax(), b.idxmax())
 
 
 def test_h3_keeps_its_digits_when_one_variant_dominates():

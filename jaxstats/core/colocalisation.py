@@ -100,7 +100,7 @@ def coloc(
     chex.assert_equal_shape_prefix([first, second, *(w for w in weights if w is not None)], 1)
 
     def pair(one: jax.Array, other: jax.Array) -> ColocResult:
-        return _pair(one, other, priors, *weights)
+        return compare_pair(one, other, in_common(one, other), priors, *weights)
 
     each = jax.vmap(pair, (None, 1)) if second.ndim == 2 else pair
     found = (jax.vmap(each, (1, None)) if first.ndim == 2 else each)(first, second)
@@ -121,14 +121,20 @@ def log_abf(bhat: ArrayLike, shat: ArrayLike, prior_sd: ArrayLike) -> jax.Array:
     return log_bayes_factors(evidence.under_normal((prior_sd / shat) ** 2))
 
 
-def _pair(
+def in_common(first: jax.Array, second: jax.Array) -> jax.Array:
+    """Mark the variants that two signals both have."""
+    return ~jnp.isnan(first) & ~jnp.isnan(second)
+
+
+def compare_pair(
     first: jax.Array,
     second: jax.Array,
+    common: jax.Array,
     priors: jax.Array,
     weights1: jax.Array | None,
     weights2: jax.Array | None,
 ) -> ColocResult:
-    common = ~jnp.isnan(first) & ~jnp.isnan(second)
+    """Compare two signals. If `vmap` leaves `common` alone, each signal is prepared only once."""
     one, other = _signal(first, weights1, common), _signal(second, weights2, common)
     joint = one.lbf + other.lbf
     shift, relative = _relative(joint)

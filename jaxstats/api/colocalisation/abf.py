@@ -63,7 +63,7 @@ def log_abf(
             "and n to estimate it from, or family='binomial' for log odds ratios."
         )
     else:
-        sizes = _each("n", n, bhat) if np.ndim(n) else _positive("n", n)
+        sizes = _each("n", n, bhat) if np.asarray(n).ndim else _positive("n", n)
         scale *= _trait_sd(errors, _each("frequency", frequency, bhat, 1), sizes)
     size = padded_size(len(effects))
     lbf = in_float64(core.log_abf, pad(effects, size), pad(errors, size, 1), scale)

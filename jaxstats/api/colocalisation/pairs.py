@@ -1,23 +1,19 @@
 """Compare every pair of two traits' signals, once their variants are matched."""
 
 import dataclasses
-import functools
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jaxstats import core
-from jaxstats.api.arrays import Array, in_float64, require_number
+from jaxstats.api.arrays import Array, require_number
+from jaxstats.api.colocalisation.batches import compare_all
 from jaxstats.api.memory import require_memory
 from jaxstats.api.staging import padded_size
-from jaxstats.core.compiling import kernel
-from jaxstats.runner.pool import core_count, map_in_order
 
 HYPOTHESES = "H0", "H1", "H2", "H3", "H4"
 LITTLE_OVERLAP = "too little overlap"
 NO_OVERLAP = f"{LITTLE_OVERLAP}: no variant in common"
-_FEW, _MANY = 4, 64  # pairs in one call; each number compiles once for each padded size
 _BYTES_A_PAIR = 500
 
 
@@ -70,11 +66,10 @@ def compare(
     in_second = np.zeros(size, int)
     in_second[places] = np.arange(len(places))
     rows2, rows1 = np.divmod(np.arange(count), len(first.names))
-    found = _run(
+    found = compare_all(
         [_spread(first.lbf, slice(p), size, np.nan), _spread(second.lbf, places, size, np.nan)],
         [_spread(first.weights, slice(p), size, 0), _spread(second.weights, places, size, 0)],
-        (rows1, rows2),
-        settings,
+        np.array([settings.p1, settings.p2, settings.p12], float),
     )
 
     compared = found["status"] == core.Status.OK
@@ -117,34 +112,3 @@ def _where_known(known: Array, values: Array) -> Array:
     objects = values.astype(object)
     objects[~known] = None
     return objects
-
-
-def _run(
-    lbf: list[Array], weights: list[Array | None], rows: tuple[Array, Array], settings: Settings
-) -> dict[str, Array]:
-    count, priors = len(rows[0]), np.array([settings.p1, settings.p2, settings.p12], float)
-    step = _FEW if count < _MANY else _MANY
-
-    def batch(start: int) -> Any:
-        chosen = np.minimum(np.arange(start, start + step), count - 1)
-        first, second = (
-            values[own[chosen]] if count else np.zeros((step, values.shape[1]))
-            for values, own in zip(lbf, rows, strict=True)
-        )
-        return in_float64(_each, first, second, priors, *weights)
-
-    starts = range(0, max(count, 1), step)  # even an empty table takes its types from a call
-    parts = list(map(batch, starts) if step == _FEW else map_in_order(batch, starts, core_count()))
-    return {name: np.concatenate([part[name] for part in parts])[:count] for name in parts[0]}
-
-
-@kernel()
-def _each(
-    first: Array, second: Array, priors: Array, weights1: Array | None, weights2: Array | None
-) -> dict[str, jax.Array]:
-    p1, p2, p12 = priors
-    pair = functools.partial(
-        core.coloc, p1=p1, p2=p2, p12=p12, prior_weights1=weights1, prior_weights2=weights2
-    )
-    found = vars(jax.vmap(pair)(first, second))
-    return {name: values for name, values in found.items() if name != "variant_h4"}

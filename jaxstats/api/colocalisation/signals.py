@@ -99,7 +99,7 @@ def _of_fit(name: str, fit: SusieFit) -> Signals:
 
 def _of_table(name: str, table: Any) -> tuple[Any, Signals]:
     labels = table.index
-    names = (
+    names: Any = (
         table.columns if table.ndim == 2 else pd.Index([0 if table.name is None else table.name])
     )
     if not len(names):
