@@ -1,0 +1,1 @@
+"""Colocalise the signals of two fine-mapping runs."""
