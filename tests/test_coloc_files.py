@@ -186,6 +186,8 @@ def test_all_that_is_not_compared_is_listed_with_its_reason(tmp_path):
 def test_a_chromosome_may_go_by_its_number_or_its_letter(tmp_path):
     found = compared(tmp_path, [locus(chrom="23")], [locus(chrom="chrX")])
     assert found.shared.tolist() == ["rs2"]
+    cattle = pd.DataFrame({"chrom": ["23", "X"], "start": 1, "end": 9})
+    assert overlapping(cattle[1:], cattle) == [(0, 1)]
 
 
 def test_a_locus_may_span_the_blocks_in_which_a_file_is_read(tmp_path):
@@ -209,7 +211,8 @@ def test_loci_overlap_when_they_share_a_site(first, second):
     bounds = [np.cumsum(loci, 1) for loci in (first, second)]
     one, other = ([set(range(*row)) for row in rows] for rows in bounds)
     expected = [(i, j) for i, a in enumerate(one) for j, b in enumerate(other) if a & b]
-    assert overlapping(*bounds) == expected
+    frames = (pd.DataFrame({"chrom": "1", "start": b[:, 0], "end": b[:, 1] - 1}) for b in bounds)
+    assert overlapping(*frames) == expected
 
 
 def test_names_stay_text_in_the_table_the_page_and_its_plots(tmp_path):

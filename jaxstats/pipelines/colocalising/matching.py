@@ -1,22 +1,33 @@
 """Find the loci of two runs that overlap, and the variants that two loci have in common."""
 
 import numpy as np
+import pandas as pd
 
 from jaxstats.api.colocalisation.pairs import Matching
 from jaxstats.io import strands
+from jaxstats.io.genome import Genome, infer_genome
+from jaxstats.io.regions import LAST_POSITION, sites
 from jaxstats.pipelines.colocalising.runs import Locus
 
 _complement = np.frompyfunc(strands.complement, 1, 1)
 _evidence = np.frompyfunc(strands.evidence, 3, 1)
 
 
-def overlapping(first: np.ndarray, second: np.ndarray) -> list[tuple[int, int]]:
-    """Return the pairs of loci that share a site. Each row holds a `Region`'s bounds."""
-    starts, stops = np.ascontiguousarray(second.T)
+def overlapping(first: pd.DataFrame, second: pd.DataFrame) -> list[tuple[int, int]]:
+    """Return the pairs of rows whose `chrom`, `start` and `end` have a site in common."""
+    genomes = {infer_genome(None, set(loci.chrom)) for loci in (first, second)}
+    genome = genomes.pop() if len(genomes) == 1 else Genome(None)  # 23 is X only if both agree
+    ours, (starts, ends) = (
+        [
+            sites(loci.chrom, loci[edge].clip(0, LAST_POSITION), genome.code)
+            for edge in ("start", "end")
+        ]
+        for loci in (first, second)
+    )
     return [
         (i, j)
-        for i, (start, stop) in enumerate(first)
-        for j in np.flatnonzero((starts < stop) & (start < stops)).tolist()
+        for i, (start, end) in enumerate(zip(*ours, strict=True))
+        for j in np.flatnonzero((starts <= end) & (start <= ends)).tolist()
     ]
 
 

@@ -54,7 +54,7 @@ def colocalise(
     )
     contents = _text(pairs), _text(loci), report.render(pairs, loci).encode()
     # The folder is touched last, so that faulty input leaves nothing behind.
-    with claim(out, "coloc", identity, {}, [*_OUTPUTS, "manifest.json"]):
+    with claim(out, "coloc", identity, {}, _OUTPUTS):
         for name, content in zip(_OUTPUTS, contents, strict=True):
             with atomic_path(out / name) as scratch:
                 scratch.write_bytes(content)
@@ -63,7 +63,7 @@ def colocalise(
 
 def _locus_pairs(first: Run, second: Run) -> pd.DataFrame:
     """List the loci that overlap, and then those that meet none, with why any is not compared."""
-    pairs = overlapping(first.bounds, second.bounds)
+    pairs = overlapping(first.loci, second.loci)
     met = [{pair[side] for pair in pairs} for side in (0, 1)]
     pairs += [(i, -1) for i in range(len(first.loci)) if i not in met[0]]
     pairs += [(-1, j) for j in range(len(second.loci)) if j not in met[1]]

@@ -14,7 +14,6 @@ from scipy.special import log_softmax
 
 from jaxstats.api.colocalisation.pairs import Signals
 from jaxstats.io.columns import ColumnFile, numbers, positions, text
-from jaxstats.io.regions import Region
 from jaxstats.runner.store import Store
 
 TABLES = "loci.tsv", "credible_sets.tsv", "variants.tsv", "lbf.tsv"
@@ -60,8 +59,6 @@ class Run:
                 f"{folder} has no chromosomes and positions to match variants by. "
                 "Run finemap with statistics or an LD reference that has them."
             )
-        places = self.loci[["chrom", "start", "end"]].itertuples(False)
-        self.bounds = np.array([Region(*place).bounds for place in places]).reshape(-1, 2)
 
     def read(self, wanted: Collection[str]) -> Iterator[Locus]:
         """Yield these loci, all of which must have sets, in the order of the run."""
