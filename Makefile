@@ -45,7 +45,7 @@ lint: .venv/dev
 	$(BIN)/lint-imports
 
 .peers/bin/Rscript:
-	micromamba create --yes --quiet --prefix ./.peers --channel conda-forge r-susier r-glmnet r-data.table
+	micromamba create --yes --quiet --prefix ./.peers --channel conda-forge r-susier r-glmnet r-data.table r-coloc
 
 # FLAVOUR=cuda runs them on the GPUs.
 docker-studies:

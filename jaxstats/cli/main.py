@@ -12,7 +12,7 @@ from typing import Any
 import typer
 import typer.core
 
-from jaxstats.cli import denoise, finemap, study
+from jaxstats.cli import coloc, denoise, finemap, study
 from jaxstats.runner.compile_cache import keep_compiled_programs
 from jaxstats.runner.pool import core_count, visible_cores
 
@@ -25,6 +25,7 @@ app = typer.Typer(
 )
 app.add_typer(study.app, name="study")
 app.command()(finemap.finemap)
+app.command()(coloc.coloc)
 app.command()(denoise.denoise)
 
 
