@@ -24,6 +24,8 @@ def _cases(rng: np.random.Generator, population: np.ndarray) -> dict[str, tuple]
     leads = np.abs(Z).argmax(0)
     flipped = np.where(np.arange(P)[:, None] == leads, -Z, Z)
     linked = np.sort(np.abs(R[leads]))[:, -2] > 0.8
+    beside = np.abs(np.abs(R[np.abs(strong).argmax(0)]) - 0.8).argmin(1)
+    is_proxy = np.arange(P)[:, None] == beside
     return {
         "honest, z near 7": (Z, R),
         "honest, z near 60": (huge, R),
@@ -33,6 +35,7 @@ def _cases(rng: np.random.Generator, population: np.ndarray) -> dict[str, tuple]
         "panel of 500, z near 15": (strong, panel),
         "panel of 500, opposing effects": (opposing, panel),
         "lead flipped, with a neighbour at r > 0.8": (flipped[:, linked], R),
+        "a weaker proxy of the lead flipped": (np.where(is_proxy, -strong, strong), R),
         "30% of alleles unaligned": (Z * rng.choice([-1, 1], (P, 1), p=[0.3, 0.7]), R),
         "the same, z near 15": (strong * rng.choice([-1, 1], (P, 1), p=[0.3, 0.7]), R),
         "z in another order": (rng.permuted(Z, axis=0), R),
@@ -48,4 +51,6 @@ def run() -> Iterator[Row]:
             with warnings.catch_warnings(action="ignore"):
                 seconds = once(lambda Z=Z, R=R, fits=fits: fits.extend(jaxstats.susie_rss(Z, R, N)))
             refused = np.mean([fit.status > jaxstats.Status.NOT_CONVERGED for fit in fits])
-            yield Row(f"{kind}: {name}", seconds / len(fits), note=f"{refused:.1%} refused")
+            mended = np.mean([fit.converged and bool(fit.suspects) for fit in fits])
+            note = f"{refused:.1%} refused, {mended:.1%} refitted without a variant"
+            yield Row(f"{kind}: {name}", seconds / len(fits), note=note)

@@ -123,9 +123,8 @@ class TestPlink:
         glm.loc[glm.ID == "snp054", ["BETA", "T_STAT"]] *= -1
         glm.to_csv(tmp_path / "flipped.tsv", sep="\t", index=False)
         loci = jaxstats.finemap(out=tmp_path / "out", sumstats=tmp_path / "flipped.tsv", **ALT)
-        assert (loci.status[0], loci.suspects[0], loci.sets[0]) == ("ok", "snp054", 2)
-        assert "snp054" in loci.message[0]
-        assert "snp076" in (tmp_path / "out/credible_sets.tsv").read_text()
+        assert loci.status[0] == "ld_mismatch"
+        assert "snp054" in loci.suspects[0]
 
     @pytest.mark.parametrize(
         ("options", "message"),

@@ -12,6 +12,7 @@ from jaxstats.core.ld.leads import WINDOW, Leads, Scores
 _FLIPPED = 1.7  # the misfit that negating a lead's z removes, over the misfit that is left
 _LEAST_VARIABLES = 5  # among fewer, a flip looks like a second effect
 _SCRAMBLED, _SCRAMBLED_EVIDENCE = 0.35, 5  # the share of signs that disagree, and its log odds
+_CLEARLY = 6  # in z², which is odds of 20 to 1
 _WEAK = 16  # a z² that gives no set
 _ROWS = 8  # of R, that are searched for the marks of r²
 
@@ -23,7 +24,7 @@ class Verdict(NamedTuple):
     scrambled: jax.Array  # z is in another order, or many alleles are not aligned
     flipped: jax.Array  # the z of `suspect` has the wrong sign
     suspect: jax.Array  # that variable, or else the strongest
-    dispensable: jax.Array  # it is weak, or a proxy is stronger, so it is no likely effect
+    dispensable: jax.Array  # it is weak, or a proxy clearly stronger, so it is no likely effect
 
     @property
     def refused(self) -> jax.Array:
@@ -42,7 +43,7 @@ def judge(scores: Scores, leads: Leads) -> Verdict:
     gains = jnp.where(gains > _FLIPPED, gains, 0)
     flipped = gains.any() & (scores.present.sum() >= _LEAST_VARIABLES)
     suspect, squares = leads.variables[gains.argmax()], scores.z**2 / (1 + scores.noise)
-    stronger = (jnp.abs(scores.row(suspect)) > 0.5) & (squares > 1.001 * squares[suspect])
+    stronger = (jnp.abs(scores.row(suspect)) > 0.5) & (squares > squares[suspect] + _CLEARLY)
     return Verdict(
         _squared(scores),
         _scrambled(scores),
@@ -60,7 +61,7 @@ def _flip_gain(scores: Scores, leads: Leads, k: jax.Array) -> jax.Array:
         priority.at[leads.variables].max(leads.found * (20.0 - places).astype(priority.dtype))
     )
     R, z, order = scores.gram.correlation(near, near), scores.z[near], jnp.arange(len(near))
-    effects = R * (order <= k)
+    effects = R[:, : len(places)] * (places <= k)
     covariance = R + jnp.diag(scores.noise[near] + 0.03)
     covariance += jnp.maximum(4 * z[0] ** 2, 200) * effects @ effects.T
     # The last rows of the bordered matrix's factor are the whitened scores.
