@@ -34,7 +34,7 @@ def _summaries(rng: np.random.Generator, p: int) -> Iterator[Row]:
     own, panel = jaxstats.LD(own), jaxstats.LD(loci.summaries(X[N:], Y[:PANEL])[1])
     cohorts = np.split(np.arange(N), (N * _COHORTS.cumsum()[:-1]).round().astype(int))
     each = np.stack([loci.marginal_z(X[rows], Y[rows]) for rows in cohorts]) * _COHORTS**0.5
-    seen = (rng.random((len(cohorts), p, 1)) > 0.15) | (_COHORTS == _COHORTS.max())
+    seen = (rng.random((len(cohorts), p, 1)) > 0.15) | (_COHORTS.max() == _COHORTS)
     share = (_COHORTS * seen).sum(0)
     for name, scores, ld, n, size in (
         ("exact LD", Z, own, N, math.inf),

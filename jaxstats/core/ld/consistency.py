@@ -34,11 +34,12 @@ class Verdict(NamedTuple):
 
 def judge(scores: Scores, leads: Leads) -> Verdict:
     """Check z against the LD, in time that grows only with p."""
+    leads = leads.first
     gains = control.fori_loop(
         0,
         leads.found.sum(),
         lambda k, gains: gains.at[k].set(_flip_gain(scores, leads, k)),
-        jnp.zeros_like(leads.factor[:, 0]),
+        jnp.zeros(len(leads.found), scores.z.dtype),
     )
     gains = jnp.where(gains > _FLIPPED, gains, 0)
     flipped = gains.any() & (scores.present.sum() >= _LEAST_VARIABLES)

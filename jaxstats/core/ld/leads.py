@@ -5,13 +5,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxstats.core import control
+from jaxstats.core import control, decompositions
 from jaxstats.core.ibss.operators import Gram
-from jaxstats.core.numerics import root_or_zero
 
 WINDOW = 64  # variables that are judged together
 JITTER = 1e-3  # keeps pivots positive among duplicates
-_MOST_LEADS, _LEAST_CHI2 = 8, 16
+_MOST_LEADS, _FIRST, _LEAST_CHI2 = 24, 8, 16
 
 
 class Scores(NamedTuple):
@@ -41,7 +40,7 @@ class Scores(NamedTuple):
 
 
 class Leads(NamedTuple):
-    """What forward selection finds. The strongest variable comes first."""
+    """What forward selection finds. The strongest variable comes first. It has no derivative."""
 
     variables: jax.Array  # (leads,)
     found: jax.Array  # (leads,) False from where it stopped
@@ -49,31 +48,51 @@ class Leads(NamedTuple):
     residual: jax.Array  # (p,) z, given the leads
     chosen: jax.Array  # (p,) True for a lead
 
+    @property
+    def first(self) -> "Leads":
+        """The first few alone. With a poor panel, most of the later ones only fit its error."""
+        return self._replace(variables=self.variables[:_FIRST], found=self.found[:_FIRST])
+
 
 def find_leads(scores: Scores) -> Leads:
     """Add the variable of greatest conditional z², while that is clearly more than noise."""
-    p, count = len(scores.z), min(_MOST_LEADS, len(scores.z))
+    scores = jax.lax.stop_gradient(scores)
+    p, most = len(scores.z), min(_MOST_LEADS, len(scores.z))
+    State = tuple[Leads, jax.Array, jax.Array, jax.Array]  # variances left, gains, and the count
 
-    def add(state: tuple[Leads, jax.Array], k: jax.Array) -> tuple[tuple[Leads, jax.Array], None]:
-        (index, found, factor, residual, chosen), left = state
-        gain = jnp.where(chosen | ~scores.present, -1, residual**2 / (left + 0.1))
+    def gains(leads: Leads, left: jax.Array) -> jax.Array:
+        return jnp.where(leads.chosen | ~scores.present, -1, leads.residual**2 / (left + 0.1))
+
+    def add(state: State) -> State:
+        (variables, found, factor, residual, chosen), left, gain, k = state
         j = jnp.argmax(gain).astype(jnp.int32)
-        real = (k == 0) | (gain[j] > _LEAST_CHI2)
-        scale = real / root_or_zero(left[j] + JITTER)
+        scale = jax.lax.rsqrt(left[j] + JITTER)
         row = (scores.row(j) - factor[:, j] @ factor) * scale
-        following = Leads(
-            index.at[k].set(j),
-            found.at[k].set(real),
+        leads = Leads(
+            variables.at[k].set(j),
+            found.at[k].set(True),
             factor.at[k].set(row),
             residual - row * (residual[j] * scale),
-            chosen | real & (jnp.arange(p) == j),
+            chosen | (jnp.arange(p) == j),
         )
-        return (following, jnp.maximum(left - row**2, scores.noise)), None
+        left = jnp.maximum(left - row**2, scores.noise)
+        return leads, left, gains(leads, left), k + 1
 
-    none = (
-        jnp.zeros(count, jnp.int32),
-        jnp.zeros(count, bool),
-        jnp.zeros((count, p), scores.z.dtype),
+    def unfinished(state: State) -> jax.Array:
+        return (state[3] == 0) | (state[3] < most) & (state[2].max() > _LEAST_CHI2)
+
+    rows, left = jnp.zeros((most, p), scores.z.dtype), 1 + scores.noise
+    none = Leads(
+        jnp.zeros(most, jnp.int32), jnp.zeros(most, bool), rows, scores.z, jnp.zeros(p, bool)
     )
-    first = Leads(*none, scores.z, jnp.zeros(p, bool)), 1 + scores.noise
-    return control.scan(add, first, jnp.arange(count))[0][0]
+    return control.while_loop(unfinished, add, (none, left, gains(none, left), jnp.int32(0)))[0]
+
+
+def given_leads(scores: Scores, leads: Leads, near: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Return `residual` and `factor` at other variables, for these leads and with derivatives."""
+    variables, found = leads.variables, leads.found
+    among = (found & found[:, None]) * scores.gram.correlation(variables, variables)
+    root = decompositions.cholesky(among + jnp.diag(scores.noise[variables] + JITTER))
+    whiten = decompositions.invert_upper(root.T).T * found
+    factor = whiten @ scores.gram.correlation(variables, near)
+    return scores.z[near] - whiten @ scores.z[variables] @ factor, factor

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxstats.core import control, decompositions
-from jaxstats.core.ld.leads import WINDOW, Leads, Scores
+from jaxstats.core.ld.leads import WINDOW, Leads, Scores, given_leads
 from jaxstats.core.numerics import divide, root_or_zero
 
 _SHARP, _ROBUST = 0.01, (0.3, 3.0, 200.0)  # ridges: to see any misfit, and to measure it
@@ -56,21 +56,24 @@ def _from_misfit(scores: Scores, leads: Leads) -> jax.Array:
     strongest = leads.variables[0]
     priority = jnp.abs(scores.row(strongest)) / (1 + 30 * scores.noise)  # complete ones say most
     near, real = scores.window(jnp.where(leads.chosen, -1, priority))
-    factor, residual = leads.factor[:, near], real * leads.residual[near]
-    covariance = scores.gram.correlation(near, near) + jnp.diag(scores.noise[near])
-    covariance = (real & real[:, None]) * (covariance - factor.T @ factor)
-    held = jax.lax.stop_gradient(covariance)
+    block = scores.gram.correlation(near, near) + jnp.diag(scores.noise[near])
+
+    def conditional(residual: jax.Array, factor: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return (real & real[:, None]) * (block - factor.T @ factor), real * residual
 
     def estimate() -> jax.Array:
-        ridges = jnp.array(_ROBUST, held.dtype)  # an indefinite matrix needs a larger one
+        covariance, residual = conditional(*given_leads(scores, leads.first, near))
+        ridges = jnp.array(_ROBUST, block.dtype)  # an indefinite matrix needs a larger one
+        held = jax.lax.stop_gradient(covariance)
         factored = jax.lax.map(lambda ridge: _factor(held, ridge)[-1, -1], ridges)
         misfit, expected = _misfit(covariance, residual, ridges[jnp.argmax(factored > 0)])
         excess = (misfit - expected) / (expected + 0.5)
         return jnp.clip(excess / jnp.maximum(scores.z[strongest] ** 2, 1), 0, 1)
 
     # An effect b that is not among the leads adds about ridge × b². If they ran out, some aren't.
-    ridge = jnp.where(leads.found.all(), _SHARP / 100, _SHARP).astype(held.dtype)
-    misfit, expected = _misfit(held, jax.lax.stop_gradient(residual), ridge)
+    ridge = jnp.where(leads.found.all(), _SHARP / 100, _SHARP).astype(block.dtype)
+    left = jax.lax.stop_gradient(conditional(leads.residual[near], leads.factor[:, near]))
+    misfit, expected = _misfit(*left, ridge)
     # Its variance is at most half its mean. A small window cannot hide an effect that was missed.
     allowed = expected + 3 * root_or_zero(expected / 2) + 1 + 0.15 * (WINDOW - real.sum())
     return control.cond(misfit < allowed, lambda: jnp.zeros_like(misfit), estimate)
