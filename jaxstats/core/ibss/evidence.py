@@ -30,8 +30,8 @@ class NormalEvidence(NamedTuple):
 
     def divergence(self, posterior: Posterior, b: jax.Array) -> jax.Array:
         """Return that of the posterior, whose mean is b, from any prior that led to it."""
-        squares = (self.precision * second_moments(posterior)).sum()
-        return (b * self.score).sum() - squares / 2 - posterior.lbf
+        expected = b * self.score - self.precision * second_moments(posterior) / 2
+        return expected.sum() - posterior.lbf
 
 
 class ScaledEvidence(NamedTuple):

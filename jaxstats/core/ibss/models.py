@@ -145,7 +145,9 @@ def require_one_statistic(z: Any, bhat: Any, shat: Any, z_method: str) -> None:
 
 def samples_options(keywords: Mapping[str, Any], intercept: bool, family: str) -> SusieOptions:
     """Parse the options of `susie`."""
-    options = parse_options(keywords)
+    # An effect without evidence changes nothing, and here each one costs many regressions.
+    defaults = {"check_null_threshold": 0.1} if family == "binomial" else {}
+    options = parse_options({**defaults, **keywords})
     if options.infinitesimal and not intercept:
         raise ValueError('unmappable_effects="inf" needs intercept=True. Leave it out.')
     if family not in get_args(Family):

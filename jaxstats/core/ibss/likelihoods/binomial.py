@@ -116,9 +116,15 @@ class Binomial:
         own, clear = z[leading], (z[leading] ** 2 > 0.1) & (deviance > 0)
         kept = jnp.where(clear, divide(deviance, own**2), 1)
         estimate = jnp.where(clear, divide(estimate * spread[leading], own), 1)
+        # The last fitted counts as the rest do, or swapping the two could make the fit cycle.
+        trust = jnp.clip(own**2 - (own[-1] ** 2 if count < len(z) else 0), 0, 1)
         # The rest must not overtake those that were fitted merely because those lost.
-        others = jnp.minimum(divide(kept @ own**2 + 1, own @ own + 1), 1) * jnp.ones_like(z)
-        return others.at[leading].set(kept), others.at[leading].set(estimate)
+        rest = jnp.minimum(((trust * kept) @ own**2 + 1) / (trust @ own**2 + 1), 1)
+        kept, estimate = (
+            jnp.full_like(z, rest).at[leading].add(trust * (found - rest))
+            for found in (kept, estimate)
+        )
+        return kept, estimate
 
     def share(self, evidence: Any, V: jax.Array, posterior: Posterior, b: jax.Array) -> _Share:
         given, own = posterior.given, evidence.precision / evidence.stretch**2

@@ -41,6 +41,8 @@ class NormalPrior:
         return evidence.under_normal(V)
 
     def keeps(self, V: jax.Array, lbf: jax.Array) -> jax.Array:
+        if self.method in ("fixed", "EM"):
+            return jnp.array(True)
         return lbf > self.null_threshold if self.prunes else V != 0
 
     def after(
