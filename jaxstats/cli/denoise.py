@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from jaxstats.cli.options import option
-from jaxstats.pipelines.denoising.request import PixelOptions, Request, TableOptions
+from jaxstats.pipelines.denoising.job import DenoiseJob, PixelOptions, TableOptions
 
 _Method = Literal["crossfit", "ols", "ridge", "mean", "pca", "kernel"]
 
@@ -73,4 +73,4 @@ def denoise(
     pixels = PixelOptions(aperture, margin, quality_mask)
     model = {"method": method, "penalty": penalty, "components": components}
     counts = {"lags": lags, "folds": folds, "check_leak": check_leak}
-    run.denoise(Request(file, out, plot, diagnostics, mask or (), table, pixels, model | counts))
+    run.denoise(DenoiseJob(file, out, plot, diagnostics, mask or (), table, pixels, model | counts))

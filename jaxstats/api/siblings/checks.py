@@ -85,7 +85,7 @@ def checked(Y: Any, siblings: Any, options: Mapping[str, Any]) -> dict[str, Any]
     if given.get("lags", 0) >= points // 2:
         raise ValueError(f"lags must be less than half of the {points} rows. Lower it.")
     _refuse_too_many_fits(given, count)
-    _require_room(given, points, count)
+    _require_memory_to_fit(given, points, count)
     return given
 
 
@@ -153,7 +153,7 @@ def _refuse_own_sibling(targets: Array, siblings: Array) -> None:
             )
 
 
-def _require_room(given: Mapping[str, Any], points: int, count: int) -> None:
+def _require_memory_to_fit(given: Mapping[str, Any], points: int, count: int) -> None:
     """Estimate the copies of the design, and of each fold's components and row weights."""
     series = count + (given["siblings"].shape[1] if "siblings" in given else 0)
     versions, folds = 2 * given.get("lags", 0) + 1, min(given.get("folds", 5), points)

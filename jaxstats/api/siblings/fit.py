@@ -1,40 +1,37 @@
 """What the everyday `half_sibling` returns."""
 
-import contextlib
 import dataclasses
 import functools
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxstats import core
-from jaxstats.api.arrays import Array, finite_array, in_float64
+from jaxstats.api.arrays import Array, finite_array
 from jaxstats.api.labels import align, labels_of, relabel
 from jaxstats.api.siblings.checks import measurements, sibling_array
-from jaxstats.runner.blas import blas_threads
+from jaxstats.api.siblings.padding import run_core
+from jaxstats.core.siblings.result import SplitSeries
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
 _STEPS = 20  # in the signal that the diagnostics inject
-_ONE_THREAD_UP_TO = 1000  # smaller decompositions gain less from threads than XLA loses
 _PLOTTED = 4
+Labelled = TypeVar("Labelled")  # the type of Y: an array, a Series or a DataFrame
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class HalfSiblingFit:
+class HalfSiblingFit(SplitSeries[Labelled, Array, Array], Generic[Labelled]):
     """Series split into `signal` and `noise`, labelled like the input.
 
-    The fields are those of `jaxstats.core.HalfSiblingResult`.
+    The fields are those of `jaxstats.core.HalfSiblingResult`, in NumPy. `penalty` is NaN
+    for a method without one.
     """
 
-    signal: Any
-    noise: Any = dataclasses.field(repr=False)
-    penalty: Array = dataclasses.field(repr=False)
-    coef: Array | None = dataclasses.field(repr=False)
-    intercept: Array | None = dataclasses.field(repr=False)
-    series_status: Array = dataclasses.field(repr=False)
     _arguments: dict[str, Any] = dataclasses.field(repr=False)
     _noise: Array = dataclasses.field(repr=False)  # a copy that the user cannot have changed
     _sibling_names: Any = dataclasses.field(repr=False)
@@ -57,8 +54,12 @@ class HalfSiblingFit:
         table["status"] = np.array([core.Status(c).name for c in np.ravel(self.series_status)])
         return pd.DataFrame(table, index=self._names)
 
-    def survival(self, injected: Any) -> Array:
-        """Add a signal of Y's shape, fit again, and return the share of it kept in each series."""
+    def survival(self, injected: ArrayLike) -> Array:
+        """Add a signal of Y's shape, fit again, and return the share of it kept in each series.
+
+        Args:
+            injected: The signal to add, in Y's units. Labels are matched to Y's.
+        """
         injected = finite_array("injected", self._like_fitted("injected", injected, True), 1, 2)
         if injected.shape != self._noise.shape:
             raise ValueError(
@@ -71,10 +72,14 @@ class HalfSiblingFit:
             kept: Array = 1 - (probe * np.nan_to_num(lost)).sum(0) / (probe**2).sum(0)
         return kept.reshape(injected.shape[1:])[()]
 
-    def correct(self, Y: Any, siblings: Any = None) -> Any:
+    def correct(self, Y: Labelled, siblings: ArrayLike | None = None) -> Labelled:
         """Return the signal of new rows, which the model does not learn from.
 
         Each call repeats the fit, so pass rows in batches.
+
+        Args:
+            Y: The new rows, with the fit's series as columns.
+            siblings: The same rows of the separate siblings, if the fit had such.
         """
         old = self._arguments
         if (siblings is None) == ("siblings" in old):
@@ -94,10 +99,18 @@ class HalfSiblingFit:
             new[name] = np.zeros_like(old[name], shape=(count, *old[name].shape[1:]))
         joined = {name: np.concatenate([old[name], rows]) for name, rows in new.items()}
         signal = relabel(new["Y"] - self._refit(**joined, new_rows=count)[-count:], ordered)
-        return align("signal", signal, labels_of(Y, 1), "Y", 1)
+        aligned: Labelled = align("signal", signal, labels_of(Y, 1), "Y", 1)
+        return aligned
 
-    def plot(self, series: Any = None, time: Any = None) -> "Figure":
-        """Draw some series, by label or position, before and after. Default: the first four."""
+    def plot(
+        self, series: Hashable | Sequence[Hashable] = None, time: ArrayLike | None = None
+    ) -> "Figure":
+        """Draw some series before and after.
+
+        Args:
+            series: Their labels, or positions if Y had no labels. Default: the first four.
+            time: A time for each row. Default: Y's index, or the rows' numbers.
+        """
         from jaxstats.plots.denoising import before_and_after
 
         names = list(self._names)
@@ -129,14 +142,6 @@ class HalfSiblingFit:
     def _refit(self, **changes: Any) -> Array:
         noise: Array = run_core(self._arguments | changes).noise
         return noise
-
-
-def run_core(arguments: dict[str, Any]) -> Any:
-    """Return the core's result, in NumPy."""
-    Y, siblings = arguments["Y"], arguments.get("siblings")
-    small = min(len(Y), np.size(Y[0] if siblings is None else siblings[0])) <= _ONE_THREAD_UP_TO
-    with blas_threads(1) if small else contextlib.nullcontext():
-        return in_float64(core.half_sibling, **arguments)
 
 
 def _columns(values: Array) -> Array:

@@ -1,44 +1,55 @@
 """The everyday `half_sibling`."""
 
+import inspect
+import re
 import warnings
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from jaxstats import core
 from jaxstats.api.arrays import Array
 from jaxstats.api.failures import REASONS, check_status
 from jaxstats.api.labels import labels_of, listing, relabel
 from jaxstats.api.siblings.checks import checked
-from jaxstats.api.siblings.fit import HalfSiblingFit, run_core
+from jaxstats.api.siblings.fit import HalfSiblingFit
 from jaxstats.api.siblings.leak import refuse_leak
+from jaxstats.api.siblings.padding import run_core
 from jaxstats.core import Status
 
 _LEAK_CHECKED = 100  # targets at most: more are not the stars of one image
 _NOTHING_LEFT = 1e-4  # of a series' sd
+Measured = TypeVar("Measured", bound=ArrayLike)
 
 
 def half_sibling(
-    Y: Any,
-    siblings: Any = None,
+    Y: Measured,
+    siblings: ArrayLike | None = None,
     *,
     method: str = "crossfit",
-    groups: Any = None,
-    allowed: Any = None,
-    positions: Any = None,
+    groups: Mapping[Any, Hashable] | Sequence[Hashable] | ArrayLike | None = None,
+    allowed: ArrayLike | None = None,
+    positions: ArrayLike | None = None,
     min_distance: float | None = None,
-    mask: Any = None,
-    protect: Any = None,
-    weights: Any = None,
+    mask: ArrayLike | None = None,
+    protect: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
     robust: bool | None = None,
     penalty: float | None = None,
     components: int | None = None,
     lags: int = 0,
     folds: int | None = None,
     check_leak: bool = True,
-) -> HalfSiblingFit:
-    """Remove the noise that series share. Takes the arguments of `jaxstats.core.half_sibling`.
+) -> HalfSiblingFit[Measured]:
+    """Remove the noise that series share. NaN marks a missing value.
 
-    With `check_leak`, it refuses separate siblings that seem to carry the target's own signal.
+    pandas inputs are matched by label, and the results keep the labels.
+
+    Args:
+        {the model's arguments}
+        check_leak: Refuse separate siblings that seem to carry the target's own signal.
 
     >>> rng = np.random.default_rng(1)
     >>> Y = rng.normal(size=(100, 8)) + 10 * rng.normal(size=(100, 1))
@@ -58,12 +69,13 @@ def half_sibling(
         usable = np.broadcast_to(
             arguments.get("allowed", True), (len(names), arguments["siblings"].shape[1])
         )
-        for target, removed, chosen in zip(targets.T, noise.T, usable, strict=True):
-            refuse_leak(target, removed, arguments["siblings"][:, chosen])
+        for target, removed, own in zip(targets.T, noise.T, usable, strict=True):
+            refuse_leak(target, removed, arguments["siblings"][:, own])
+    chosen = result.penalty
     return HalfSiblingFit(
         relabel(result.signal, Y),
         relabel(result.noise.copy(), Y),
-        result.penalty[()],
+        (np.full(result.series_status.shape, np.nan) if chosen is None else chosen)[()],
         result.coef,
         None if result.intercept is None else result.intercept[()],
         result.series_status[()],
@@ -71,6 +83,18 @@ def half_sibling(
         result.noise,
         labels_of(siblings, 1),
     )
+
+
+def _explain_arguments() -> None:
+    """Complete the docstring from the core's, unless Python has dropped docstrings."""
+    if found := re.search(
+        r"Args:\s+(.*?)\s+new_rows:", inspect.getdoc(core.half_sibling) or "", re.S
+    ):
+        own = inspect.getdoc(half_sibling) or ""
+        half_sibling.__doc__ = own.replace("{the model's arguments}", found[1])
+
+
+_explain_arguments()
 
 
 def _report(statuses: Array, targets: Array, noise: Array, names: Any) -> None:

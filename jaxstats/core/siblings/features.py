@@ -2,12 +2,11 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxstats.core import decompositions
 from jaxstats.core.numerics import divide
 from jaxstats.core.siblings import spectra
-from jaxstats.core.siblings.problem import Plan
+from jaxstats.core.siblings.inputs import SiblingSettings
 
 _SMOOTHER = {-2: 1 / 16, -1: 4 / 16, 0: 6 / 16, 1: 4 / 16, 2: 1 / 16}
 _SLOW = 0.3  # the lag-1 autocorrelation above which neighbouring rows tell of each other
@@ -19,21 +18,23 @@ def is_slow(persistence: jax.Array) -> jax.Array:
     return persistence[0] > _SLOW
 
 
-def in_time(Z: jax.Array, plan: Plan, persistence: jax.Array) -> jax.Array:
+def in_time(
+    Z: jax.Array, points: jax.Array, settings: SiblingSettings, persistence: jax.Array
+) -> jax.Array:
     """Return each series with its shifted or smoothed versions, shape (time, versions, series).
 
     A running mean lets slow noise get slopes of its own, so that following it
     does not add the siblings' point-to-point scatter to the target.
     """
-    rows = np.arange(len(Z))
-    new = rows >= plan.points
-    first, last = np.where(new, plan.points, 0), np.where(new, len(Z), plan.points) - 1
+    rows = jnp.arange(len(Z))
+    new = rows >= points
+    first, last = jnp.where(new, points, 0), jnp.where(new, len(Z), points) - 1
 
     def shifted(by: int) -> jax.Array:
-        return Z[np.clip(rows + by, first, last)]
+        return Z[jnp.clip(rows + by, first, last)]
 
-    versions = [Z, *(shifted(by) for by in range(-plan.lags, plan.lags + 1) if by)]
-    if plan.smooth:
+    versions = [Z, *(shifted(by) for by in range(-settings.lags, settings.lags + 1) if by)]
+    if settings.smooth:
         smoothed = sum(weight * shifted(by) for by, weight in _SMOOTHER.items())
         versions.append(is_slow(persistence) * smoothed)
     return jnp.stack(versions, axis=1)
@@ -42,7 +43,7 @@ def in_time(Z: jax.Array, plan: Plan, persistence: jax.Array) -> jax.Array:
 def with_gaussian_kernel(X: jax.Array, training: jax.Array) -> jax.Array:
     """Append Nyström features of a Gaussian kernel as wide as the rows' spread."""
     count = min(_LANDMARKS, len(X))
-    (used,) = jnp.nonzero(training, size=len(X))
+    (used,) = jnp.nonzero(training, size=len(X), fill_value=training.argmax())
     points = (training > 0).sum()
     chosen = jnp.where(points > count, jnp.arange(count) * points // count, jnp.arange(count))
     landmarks = X[used[chosen]]

@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxstats.core.numerics import divide
-from jaxstats.core.siblings.problem import Plan
+from jaxstats.core.siblings.inputs import SiblingSettings
 from jaxstats.core.siblings.spectra import resolved
 
 _LEAST_PENALTY = 1e-10  # as a share of the largest squared singular value
@@ -20,24 +19,30 @@ _MOST_REGRET = 0.4  # in log error: the most that one series holds against a can
 class Filters(NamedTuple):
     """The candidates of one method."""
 
-    penalties: jax.Array  # (candidates,)
+    penalties: jax.Array | None  # (candidates,)
+    distinct: jax.Array | bool  # (candidates,) False for one that repeats the one before
     used: jax.Array  # (folds, candidates, rank) from 0 to 1
     unused: jax.Array  # 1 - used, without cancellation
 
 
-def candidates(squares: jax.Array, plan: Plan, penalty: jax.Array | None, most: int) -> Filters:
+def candidates(
+    squares: jax.Array, settings: SiblingSettings, penalty: jax.Array | None, most: jax.Array
+) -> Filters:
     """Return the filters to try on each fold's spectrum. "pca" takes `most` at most."""
     dtype = squares.dtype
     top = jnp.maximum(squares[:, 0].mean(), jnp.finfo(dtype).eps)
     # Far below any real variance, so that collinear siblings get the minimum-norm answer.
     slight = top * float(jnp.finfo(dtype).eps) ** 1.5
-    if plan.method == "pca":
-        counts = np.geomspace(1, min(most, squares.shape[1]), _CANDIDATES).round()
-        counts = np.unique([0, *counts] if plan.components is None else min(plan.components, most))
-        chosen = np.arange(squares.shape[1]) < counts[:, None]
+    if settings.method == "pca":
+        if settings.components is None:
+            steps = jnp.linspace(0, 1, _CANDIDATES, dtype=dtype)
+            counts = jnp.pad(jnp.minimum(most, squares.shape[1]) ** steps, (1, 0)).round()
+        else:
+            counts = jnp.minimum(settings.components, most)[None]
+        chosen = jnp.arange(squares.shape[1]) < counts[:, None]
         odds = (squares * resolved(squares) / slight)[:, None] * chosen
-        return Filters(jnp.full(len(counts), jnp.nan, dtype), odds / (1 + odds), 1 / (1 + odds))
-    if plan.method == "ols":
+        return Filters(None, jnp.diff(counts, prepend=-1) > 0, odds / (1 + odds), 1 / (1 + odds))
+    if settings.method == "ols":
         penalties = slight[None]
     elif penalty is not None:
         penalties = jnp.maximum(penalty, slight)[None]
@@ -48,12 +53,16 @@ def candidates(squares: jax.Array, plan: Plan, penalty: jax.Array | None, most: 
         penalties = jnp.concatenate([30 * top[None], span])
     ratio = squares[:, None] / penalties[:, None]
     # The default drops weak components faster than ridge does, and still ends in least squares.
-    sharp = plan.method in ("crossfit", "kernel")
+    sharp = settings.method in ("crossfit", "kernel")
     odds = ratio * (ratio / (1 + ratio / 4)) if sharp else ratio
-    return Filters(penalties, odds / (1 + odds), 1 / (1 + odds))
+    return Filters(
+        None if settings.method == "ols" else penalties, True, odds / (1 + odds), 1 / (1 + odds)
+    )
 
 
-def credence(errors: jax.Array, points: jax.Array, pooled: bool) -> jax.Array:
+def weigh(
+    errors: jax.Array, points: jax.Array, pooled: bool, distinct: jax.Array | bool
+) -> jax.Array:
     """Weigh the candidates for each series by held-out error, shape (candidates, series).
 
     An average is steadier than the single best candidate, and smooth in the data.
@@ -67,4 +76,4 @@ def credence(errors: jax.Array, points: jax.Array, pooled: bool) -> jax.Array:
         regret = _MOST_REGRET * jnp.tanh((log_error - log_error.min(0)) / _MOST_REGRET)
         shares = divide(varies.astype(errors.dtype), varies.sum().astype(errors.dtype))
         cost += _POOLED_EVIDENCE * (regret @ shares)[:, None]
-    return jax.nn.softmax(-cost / 2, axis=0)
+    return jax.nn.softmax(-cost / 2, 0, where=jnp.reshape(distinct, (-1, 1)))

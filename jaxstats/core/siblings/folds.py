@@ -9,9 +9,10 @@ import jax.numpy as jnp
 from jaxstats.core import linalg
 from jaxstats.core.numerics import divide, root_or_zero
 from jaxstats.core.siblings import spectra
-from jaxstats.core.siblings.problem import Plan
+from jaxstats.core.siblings.inputs import SiblingSettings
 from jaxstats.core.siblings.skipping import when
 
+_GAP = 20  # the gap on each side of a fold is one row in this many
 _ORDERED = 0.2  # the lag-1 autocorrelation above which a fold's neighbours would give it away
 
 
@@ -24,30 +25,32 @@ class Fold(NamedTuple):
     share: jax.Array  # (time,) its fit's weight in the prediction of each row
 
 
-def split(training: jax.Array, plan: Plan, persistence: jax.Array) -> Fold:
+def split(training: jax.Array, settings: SiblingSettings, persistence: jax.Array) -> Fold:
     """Return all folds, stacked. A row outside the training is predicted by their average."""
     time, used = len(training), training > 0
     (order,) = jnp.nonzero(used, size=time)
     rank = jnp.cumsum(used) - 1
     points = rank[-1] + 1
-    edges = (jnp.arange(plan.folds + 1) * points // plan.folds)[:, None]
+    edges = (jnp.arange(settings.folds + 1) * points // settings.folds)[:, None]
     # The gap is a share of the rows that are really used.
-    gap = jnp.where(persistence.max() > _ORDERED, plan.gap * points // plan.points, 0)
+    gap = jnp.where(persistence.max() > _ORDERED, points // _GAP * settings.gapped, 0)
     start, stop = edges[:-1], edges[1:]
     low, high = jnp.maximum(start - gap, 0), jnp.minimum(stop + gap, points)
-    if plan.folds == 1:
+    if settings.folds == 1:
         high = low
 
     def listed(first: jax.Array, end: jax.Array, most: int) -> jax.Array:
         ranks = first + jnp.arange(most)
         return jnp.where(ranks < end, order[jnp.minimum(ranks, time - 1)], time)
 
-    size = -(-plan.points // plan.folds)
+    size = -(-time // settings.folds)
     return Fold(
         listed(start, stop, size),
-        listed(low, high, 1 if plan.folds == 1 else size + 2 * plan.gap),
+        listed(
+            low, high, 1 if settings.folds == 1 else size + 2 * (time // _GAP) * settings.gapped
+        ),
         (used & ((rank < low) | (rank >= high))).astype(training.dtype),
-        jnp.where(used, (start <= rank) & (rank < stop), 1 / plan.folds).astype(training.dtype),
+        jnp.where(used, (start <= rank) & (rank < stop), 1 / settings.folds).astype(training.dtype),
     )
 
 
@@ -75,19 +78,21 @@ def trained(values: jax.Array, basis: jax.Array, fold: Fold) -> jax.Array:
     return beyond(values * fold.kept[:, None], basis * fold.kept[:, None])
 
 
-def decomposer(A: jax.Array, basis: jax.Array, plan: Plan) -> Callable[[Fold], spectra.Spectrum]:
+def decomposer(
+    A: jax.Array, basis: jax.Array, settings: SiblingSettings
+) -> Callable[[Fold], spectra.Spectrum]:
     """Return a function for the spectrum of a fold's training rows of `A`, beyond `basis`.
 
     `A` must be orthogonal to `basis`. The products over all rows are formed once, here.
     """
     time, columns = A.shape
 
-    precise = plan.method == "ols"
+    precise = settings.method == "ols"
     wide = columns > time
-    if precise or A.dtype != jnp.float64 or (plan.reweightings and (plan.rank or wide)):
-        return lambda fold: spectra.of_rows(trained(A, basis, fold), plan.rank, precise)
+    if precise or A.dtype != jnp.float64 or (settings.reweightings and (settings.rank or wide)):
+        return lambda fold: spectra.of_rows(trained(A, basis, fold), settings.rank, precise)
 
-    probes = None if plan.rank is None else spectra.probes(time, plan.rank, A.dtype)
+    probes = None if settings.rank is None else spectra.probes(time, settings.rank, A.dtype)
     if wide:
         inner = A @ A.T
 
@@ -106,7 +111,7 @@ def decomposer(A: jax.Array, basis: jax.Array, plan: Plan) -> Callable[[Fold], s
     def by_columns(fold: Fold) -> spectra.Spectrum:
         omitted, weights = take(A, fold.omitted), fold.kept**2
         products = gram - omitted.T @ omitted, -take(basis, fold.omitted).T @ omitted
-        if plan.reweightings:  # rows of other weights than 0 and 1 need products of their own
+        if settings.reweightings:  # rows of other weights than 0 and 1 need products of their own
             products = when(
                 (weights != fold.kept).any(),
                 lambda _: (across * weights @ A, basis.T * weights @ A),

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 from jaxstats.core import control, linalg
 from jaxstats.core.compiling import kernel
 from jaxstats.core.numerics import divide
-from jaxstats.core.siblings.problem import Plan, Problem
+from jaxstats.core.siblings.features import is_slow
+from jaxstats.core.siblings.inputs import SiblingData, SiblingSettings
 from jaxstats.core.siblings.survey import GROSS, Survey, outliers, survey
 
 _MANY_SERIES = 500  # so many fix each row's factors at once, and EM needs few steps
@@ -36,26 +37,27 @@ class Panel(NamedTuple):
     persistence: jax.Array
     factors: Factors
     flawed: jax.Array  # () whether some cell is missing or suspect
+    slow: jax.Array  # () whether the series change slowly
 
 
-@kernel("plan", quick_compile=True)
-def inspect(problem: Problem, plan: Plan) -> Panel:
+@kernel("settings", quick_compile=True)
+def inspect(given: SiblingData, settings: SiblingSettings) -> Panel:
     """Measure the series, and find out whether they need `repair`."""
-    trusted = _observed(problem, plan)
-    seen = survey(problem.values, trusted, problem.training(plan))
-    flawed = ~trusted.all() | (plan.robust & (seen.surprise.max() > GROSS))
-    return _panel(problem.values, trusted, seen, _first_guess(seen), flawed)
+    trusted = _observed(given)
+    seen = survey(given.values, trusted, given.training())
+    flawed = ~trusted.all() | (settings.robust & (seen.surprise.max() > GROSS))
+    return _panel(given.values, trusted, seen, _first_guess(seen), flawed)
 
 
-@kernel("plan", quick_compile=True)
-def repair(problem: Problem, plan: Plan) -> Panel:
+@kernel("settings", quick_compile=True)
+def repair(given: SiblingData, settings: SiblingSettings) -> Panel:
     """Alternate between finding outliers and filling the cells that aren't trusted."""
-    training = problem.training(plan)
-    rounds, steps = (2, 1) if problem.values.shape[1] >= _MANY_SERIES else (4, 2)
+    training = given.training()
+    rounds, steps = (2, 1) if given.values.shape[1] >= _MANY_SERIES else (4, 2)
 
     def improve(_: int, panel: Panel) -> Panel:
         seen = survey(panel.values, panel.trusted, training)
-        trusted = panel.trusted & ~outliers(seen) if plan.robust else panel.trusted
+        trusted = panel.trusted & ~outliers(seen) if settings.robust else panel.trusted
         factors = control.fori_loop(
             0,
             steps,
@@ -65,9 +67,10 @@ def repair(problem: Problem, plan: Plan) -> Panel:
         values = fill(factors, panel.values, trusted)
         return panel._replace(values=values, trusted=trusted, factors=factors)
 
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: inspect(problem, plan)))
-    start = blank._replace(values=problem.values, trusted=_observed(problem, plan))
-    values, trusted, *_, factors, _ = control.fori_loop(0, rounds, improve, start)
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: inspect(given, settings)))
+    start = blank._replace(values=given.values, trusted=_observed(given))
+    done = control.fori_loop(0, rounds, improve, start)
+    values, trusted, factors = done.values, done.trusted, done.factors
     return _panel(values, trusted, survey(values, trusted, training), factors, ~trusted.all())
 
 
@@ -79,7 +82,7 @@ def fill(
     return jnp.where(trusted, values, factors.offset + scores @ factors.loadings)
 
 
-def echo_correction(panel: Panel) -> jax.Array:
+def stand_in_correction(panel: Panel) -> jax.Array:
     """Return the factor that restores a residual's size in a row with stand-ins.
 
     Stand-ins made from the whole row repeat part of each series' own signal, which its
@@ -95,17 +98,27 @@ def echo_correction(panel: Panel) -> jax.Array:
     return jnp.where(panel.trusted, whole / slack(panel.trusted), 1)
 
 
-def _observed(problem: Problem, plan: Plan) -> jax.Array:
-    present = ~jnp.isnan(problem.values)
-    training = problem.training(plan)
-    return present & (training @ present.astype(training.dtype) >= problem.least_points)
+def _observed(given: SiblingData) -> jax.Array:
+    present = ~jnp.isnan(given.values)
+    training = given.training()
+    return present & (training @ present.astype(training.dtype) >= given.least_points)
 
 
 def _panel(
     values: jax.Array, trusted: jax.Array, seen: Survey, factors: Factors, flawed: jax.Array
 ) -> Panel:
     own_sd = seen.own * seen.sd
-    return Panel(values, trusted, seen.mean, seen.sd, own_sd, seen.persistence, factors, flawed)
+    return Panel(
+        values,
+        trusted,
+        seen.mean,
+        seen.sd,
+        own_sd,
+        seen.persistence,
+        factors,
+        flawed,
+        is_slow(seen.persistence),
+    )
 
 
 def _first_guess(seen: Survey) -> Factors:

@@ -1,6 +1,7 @@
 """The public function: its options, their defaults, and the order of the stages."""
 
 import dataclasses
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import chex
@@ -9,11 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxstats.core.numerics import floats, layout_of
-from jaxstats.core.siblings import features, gaps
+from jaxstats.core.failed_fits import guard_derivatives
+from jaxstats.core.numerics import layout_of
+from jaxstats.core.siblings import gaps
 from jaxstats.core.siblings.correction import correct, subtract_mean
+from jaxstats.core.siblings.inputs import METHODS, SiblingData, SiblingSettings
 from jaxstats.core.siblings.kinship import Kinship
-from jaxstats.core.siblings.problem import METHODS, HalfSiblingResult, Plan, Problem
+from jaxstats.core.siblings.result import HalfSiblingResult
 from jaxstats.core.siblings.skipping import may_hold, when
 
 _FEW_TARGETS = 8  # so few are worth a fit each
@@ -25,7 +28,7 @@ def half_sibling(
     siblings: ArrayLike | None = None,
     *,
     method: str = "crossfit",
-    groups: Any = None,
+    groups: Sequence[Hashable] | ArrayLike | None = None,
     allowed: ArrayLike | None = None,
     positions: ArrayLike | None = None,
     min_distance: ArrayLike | None = None,
@@ -46,35 +49,37 @@ def half_sibling(
         siblings: Shape (time, siblings). Default: for each series, the others in `Y`.
         method: "crossfit" predicts each stretch of time from a penalised fit to the rest,
             which keeps the signal. So do "ridge", "pca" and the nonlinear "kernel". "ols" is
-            in-sample least squares, and "mean" subtracts the siblings' mean. Static.
-        groups: A label for each series. Siblings come from other groups only. Static.
+            in-sample least squares, and "mean" subtracts the siblings' mean.
+        groups: A label for each series. Siblings come from other groups only.
         allowed: Boolean, shape (series, candidates): who may be each series' sibling.
-        positions: Shape (series,) or (series, dimensions). Siblings lie `min_distance`
-            or further away.
+        positions: Each series' place, shape (series,) or (series, dimensions).
+        min_distance: Siblings lie at least this far away, in the units of `positions`.
         mask: Boolean, shape (time,) or that of `Y`. True rows are corrected but not fitted.
         protect: Covariates or templates whose effect must stay, shape (time, covariates).
         weights: Inverse error variances, shape (time,) or that of `Y`.
-        robust: Resist outliers. Default: for "crossfit" and "kernel". Static.
+        robust: Resist outliers. Default: for "crossfit" and "kernel".
         penalty: For "ridge", on siblings of unit variance; also for "crossfit" and "kernel".
             Default: chosen for each series by held-out error.
-        components: For "pca". Default: chosen likewise. Static.
-        lags: Also use the siblings this many rows earlier and later. Static.
+        components: For "pca". Default: chosen likewise.
+        lags: Also use the siblings this many rows earlier and later.
         folds: The number of stretches, or 1 to fit in sample. Default: 5; for series
-            much longer than their number of siblings 20, or 40 for a few targets. Static.
-        new_rows: This many last rows are corrected by the fit to those before. Static.
+            much longer than their number of siblings 20, or 40 for a few targets.
+        new_rows: This many last rows are corrected by the fit to those before.
+
+    `method`, `groups`, `robust`, `components`, `lags`, `folds` and `new_rows` are static.
     """
-    data = floats(Y) if siblings is None else floats(Y, siblings)
+    arrays = [Y] if siblings is None else [Y, siblings]
+    dtype = jnp.promote_types(jnp.result_type(*arrays, float), jnp.float32)
+    data = [_array(values, dtype) for values in arrays]
     chex.assert_rank(data[0], 2 if siblings is None else {1, 2})
     chex.assert_equal_shape_prefix(data, 1)
-    time, dtype = len(data[0]), data[0].dtype
+    time = len(data[0])
     targets = data[0].size // time
 
-    def optional(value: Any, kind: Any = dtype, rows: int | None = None) -> jax.Array | None:
+    def optional(value: Any, kind: Any = dtype, rows: int | None = None) -> Any:
         if value is None:
             return None
-        return (
-            jnp.asarray(value, kind) if rows is None else jnp.asarray(value, kind).reshape(rows, -1)
-        )
+        return _array(value, kind) if rows is None else _array(value, kind).reshape(rows, -1)
 
     _check_choices(method, siblings, groups, positions, min_distance)
     shapes_fit = bool(lags) or protect is not None or weights is not None
@@ -89,68 +94,76 @@ def half_sibling(
         targets,
         siblings is not None,
     )
-    problem = Problem(
-        data[0] if siblings is None else jnp.column_stack(data),
+    given = SiblingData(
+        data[0] if siblings is None else _library(data).column_stack(data),
+        optional(time - new_rows, jnp.int32),
         kinship,
         optional(weights, rows=time),
         optional(mask, bool, time),
         optional(protect, rows=time),
         optional(penalty),
     )
-    plan = _plan(problem, method, time - new_rows, robust, components, lags, folds)
-    result = _solve(problem, plan)
-    if data[0].ndim == 2:
-        return result
-    single: HalfSiblingResult = jax.tree.map(lambda x: x[..., 0] if x.ndim else x, result)
-    return single
+    single = data[0].ndim == 1
+    settings = _settings(given, method, time - new_rows, robust, components, lags, folds, single)
+    return guard_derivatives(lambda given: _solve(given, settings), jax.device_put(given))
 
 
-def _solve(problem: Problem, plan: Plan) -> HalfSiblingResult:
-    if plan.method == "mean":
-        return subtract_mean(problem, plan)
-    panel = gaps.inspect(problem, plan)
-    panel = when(panel.flawed, lambda _: gaps.repair(problem, plan), panel)
+def _library(value: Any) -> Any:
+    """Host data stay in NumPy, since JAX would compile even a reshape for each shape."""
+    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)) else np
+
+
+def _array(value: Any, dtype: Any) -> Any:
+    return _library(value).asarray(value, dtype)
+
+
+def _solve(given: SiblingData, settings: SiblingSettings) -> HalfSiblingResult:
+    if settings.method == "mean":
+        return subtract_mean(given, settings)
+    panel = gaps.inspect(given, settings)
+    panel = when(panel.flawed, lambda _: gaps.repair(given, settings), panel)
     flawed = may_hold(panel.flawed)
-    if plan.smooth and not may_hold(features.is_slow(panel.persistence)):
-        plan = dataclasses.replace(plan, smooth=False)
-    result, wants_more = correct(problem, panel, plan, flawed)
+    if settings.smooth and not may_hold(panel.slow):
+        settings = dataclasses.replace(settings, smooth=False)
+    result, wants_more = correct(given, panel, settings, flawed)
 
     def again(**changes: Any) -> HalfSiblingResult:
-        return correct(problem, panel, dataclasses.replace(plan, **changes), flawed)[0]
+        return correct(given, panel, dataclasses.replace(settings, **changes), flawed)[0]
 
-    if plan.rank is not None:
+    if settings.rank is not None:
         return when(wants_more, lambda _: again(rank=None), result)
-    if plan.method == "ols" and not plan.one_by_one:  # exact on each target's own rows
+    if settings.method == "ols" and not settings.one_by_one:  # exact on each target's own rows
         return when(panel.flawed, lambda _: again(one_by_one=True), result)
     return result
 
 
-def _plan(
-    problem: Problem,
+def _settings(
+    given: SiblingData,
     method: str,
     points: int,
     robust: bool | None,
     components: int | None,
     lags: int,
     folds: int | None,
-) -> Plan:
-    kinship = problem.kinship
-    candidates = problem.values.shape[1] - kinship.first
+    single: bool,
+) -> SiblingSettings:
+    kinship = given.kinship
+    candidates = given.values.shape[1] - kinship.first
     adaptive = method in ("crossfit", "kernel")
     robust = adaptive if robust is None else robust
     long = method == "crossfit" and points >= max(200, 10 * candidates)
     few = kinship.separate and kinship.targets <= _FEW_TARGETS
     if folds is None:
         folds = 1 if method == "ols" else 5 if not long else 40 if few else 20
-    own_rows = any(x is not None and x.shape[1] > 1 for x in (problem.weights, problem.mask))
+    own_rows = any(x is not None and x.shape[1] > 1 for x in (given.weights, given.mask))
     on_each_other = not kinship.separate and kinship.groups is None
-    leading = method == "crossfit" and problem.penalty is None and not long
-    return Plan(
+    leading = method == "crossfit" and given.penalty is None and not long
+    return SiblingSettings(
         method=method,
-        points=points,
+        single=single,
         folds=min(folds, points),
-        gap=points // 20 if points >= 100 and folds > 1 else 0,
-        smooth=long and not lags and problem.penalty is None,
+        gapped=points >= 100 and folds > 1,
+        smooth=long and not lags and given.penalty is None,
         lags=lags,
         components=components,
         robust=robust,

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jaxstats.core import control, linalg
 from jaxstats.core.numerics import divide, root_or_zero
 from jaxstats.core.siblings import filters, folds, spectra
-from jaxstats.core.siblings.problem import Plan, Problem
+from jaxstats.core.siblings.inputs import SiblingData, SiblingSettings
 from jaxstats.core.siblings.skipping import each, when
 
 _CAUCHY = 2.385 * 1.4826  # in median deviations: 95% efficient for normal residuals
@@ -24,7 +24,7 @@ class Regression(NamedTuple):
     """The last axis of every field runs over targets."""
 
     residual: jax.Array  # (time, targets)
-    penalty: jax.Array
+    penalty: jax.Array | None
     last_gain: jax.Array  # the share of held-out error saved by the weakest computed components
     coef: jax.Array | None  # (siblings, targets)
 
@@ -43,8 +43,8 @@ def regress(
     trusted: jax.Array,
     weights: jax.Array,
     persistence: jax.Array,
-    problem: Problem,
-    plan: Plan,
+    given: SiblingData,
+    settings: SiblingSettings,
 ) -> Regression:
     """Fit every target, and refit a single one with less weight on its large residuals.
 
@@ -54,24 +54,29 @@ def regress(
         trusted: Shape (time, targets): the cells that count in choosing a penalty.
         weights: Shape (time,), zero outside the training rows.
     """
-    split = folds.split(weights, plan, persistence)
-    fit = functools.partial(_fit, design, targets, trusted, weights, split, problem, plan)
-    if not plan.reweightings:
+    split = folds.split(weights, settings, persistence)
+    fit = functools.partial(_fit, design, targets, trusted, weights, split, given, settings)
+    if not settings.reweightings:
         return fit(None)[0]
 
     # Each fold weighs rows by its own residuals, or held-out signal would reach it through them.
-    def relieve(rest: jax.Array) -> jax.Array:
+    def reweigh(rest: jax.Array) -> jax.Array:
         def median(values: jax.Array) -> jax.Array:
-            return jnp.nanmedian(jnp.where(split.kept > 0, values, jnp.nan), 1, keepdims=True)
+            count = (split.kept > 0).sum(1, keepdims=True)
+            ordered = jnp.where(split.kept > 0, values, values.max()).sort(1)
+            middle = jnp.hstack([(count - 1) // 2, count // 2])
+            return jnp.take_along_axis(ordered, middle, 1, mode="clip").mean(1, keepdims=True)
 
         size = jnp.abs(rest - median(rest))
         return 1 / (1 + divide(size, _CAUCHY * median(size)) ** 2)
 
-    def refit(relief: jax.Array, turn: jax.Array) -> tuple[jax.Array, Regression]:
-        result, rest = fit(relief)
-        return when(turn < plan.reweightings, relieve, rest), result
+    def refit(robust_weights: jax.Array, turn: jax.Array) -> tuple[jax.Array, Regression]:
+        result, rest = fit(robust_weights)
+        return when(turn < settings.reweightings, reweigh, rest), result
 
-    _, results = control.scan(refit, jnp.ones_like(split.kept), jnp.arange(plan.reweightings + 1))
+    _, results = control.scan(
+        refit, jnp.ones_like(split.kept), jnp.arange(settings.reweightings + 1)
+    )
     last: Regression = jax.tree.map(lambda every: every[-1], results)
     return last
 
@@ -82,25 +87,27 @@ def _fit(
     trusted: jax.Array,
     weights: jax.Array,
     split: folds.Fold,
-    problem: Problem,
-    plan: Plan,
-    relief: jax.Array | None,
+    given: SiblingData,
+    settings: SiblingSettings,
+    robust_weights: jax.Array | None,
 ) -> tuple[Regression, jax.Array]:
-    """Fit with each fold's rows weighted by its `relief`. Also return each fold's residuals."""
+    """Fit with each fold's rows reweighted. Also return each fold's residuals."""
     counted = trusted.astype(design.dtype)
-    if relief is not None:
-        counted *= (relief * split.share).sum(0)[:, None]
-        split = split._replace(kept=split.kept * jnp.sqrt(relief))
+    if robust_weights is not None:
+        counted *= (robust_weights * split.share).sum(0)[:, None]
+        split = split._replace(kept=split.kept * jnp.sqrt(robust_weights))
     time, versions, siblings = design.shape
     X = design.reshape(time, -1)
     weights = weights * divide((weights > 0).sum().astype(X.dtype), weights.sum())
-    basis, root = folds.covariates(problem.protect, weights), root_or_zero(weights)[:, None]
+    basis, root = folds.covariates(given.protect, weights), root_or_zero(weights)[:, None]
     A = folds.beyond(X * root, basis)
     B = A if targets is None else folds.beyond(targets * root, basis)
     own = design if targets is None else targets[:, None]
-    spectrum = each(folds.decomposer(A, basis, plan), split, X.size // plan.folds)
+    spectrum = each(folds.decomposer(A, basis, settings), split, X.size // settings.folds)
     most = max(siblings - 1, 1) if targets is None else X.shape[1]
-    tried = filters.candidates(spectrum.squares, plan, problem.penalty, most)
+    tried = filters.candidates(
+        spectrum.squares, settings, given.penalty, jnp.minimum(most, given.points)
+    )
     # With every component in hand, subtracting the used part from the whole would only cancel.
     whole = targets is None and spectrum.vectors.shape[1] == X.shape[1] <= time
 
@@ -118,7 +125,7 @@ def _fit(
             cross = found.vectors @ ((folds.trained(B, basis, fold) * kept).T @ A).T
         else:
             cross = (folds.trained(A @ found.vectors.T, basis, fold) * kept).T @ B
-        squares = found.squares * spectra.resolved(found.squares, plan.method == "ols")
+        squares = found.squares * spectra.resolved(found.squares, settings.method == "ols")
         loadings = (cross * divide(1, squares)[:, None])[:, None]
         return _Candidates(used, loadings, jnp.ones((len(used), *loadings.shape[1:]), X.dtype))
 
@@ -134,13 +141,13 @@ def _fit(
         observed = 0 if whole else folds.take(B, fold.held_out).reshape(-1, *own.shape[1:])
         return fits, _errors(fits, scores, observed, folds.take(counted, fold.held_out))
 
-    size = len(tried.penalties) * own.size // plan.folds
+    size = tried.used.shape[1] * own.size // settings.folds
     fits, errors = each(assess, (split, spectrum, tried.used, tried.unused), size)
     points = (weights > 0).astype(X.dtype) @ counted
     errors = errors.sum(0)
-    credence = filters.credence(errors, points, pooled=own.shape[2] > 1)
+    chosen = filters.weigh(errors, points, own.shape[2] > 1, tried.distinct)
 
-    mix = fits.mix * credence[:, None]
+    mix = fits.mix * chosen[:, None]
     slopes = (jnp.einsum("fcr,fcvs->frvs", fits.gain, mix) * fits.loadings).sum(2)
     in_folds = B[:, 0] - (spectrum.vectors * slopes[..., :1]).sum(1) @ A.T
     residual = -_predict(X, spectrum.vectors, slopes, split)
@@ -150,10 +157,10 @@ def _fit(
         residual += (jnp.einsum("ft,fvs->tvs", split.share, mix.sum(1)) * own).sum(1)
 
     coef = None
-    if plan.method == "ols" and versions == 1 and siblings <= time:
+    if settings.method == "ols" and versions == 1 and siblings <= time:
         coef = spectrum.vectors[0].T @ slopes[0]
         coef = coef if targets is not None else jnp.fill_diagonal(coef, 0, inplace=False)
-    penalty = jnp.exp(jnp.log(tried.penalties) @ credence)
+    penalty = None if tried.penalties is None else jnp.exp(jnp.log(tried.penalties) @ chosen)
     sparing = tried.used[:, :, -1].mean(0) < 0.25
     without = jnp.where(sparing[:, None], errors, errors.max(0)).min(0)
     last_gain = divide(without - errors.min(0), without)

@@ -46,4 +46,4 @@ def each(function: Callable[[Any], T], items: Any, size: int) -> T:
     count = len(jax.tree.leaves(items)[0])
     if count == 1 or count * size <= _CACHED:
         return jax.vmap(function)(items)
-    return cast(T, jax.lax.map(function, items))
+    return cast(T, control.scan(lambda _, item: (None, function(item)), None, items)[1])

@@ -56,6 +56,7 @@ def survey(values: jax.Array, trusted: jax.Array, training: jax.Array) -> Survey
     edge = jnp.maximum(edge, 1000 * jnp.finfo(Z.dtype).eps * squares[0])
     kept = max(min(FACTORS, min(Z.shape) // 2), 1)
     excess, vectors = jnp.maximum(squares[:kept] - edge, 0), vectors[:kept]
+    excess *= jnp.arange(kept) < jnp.maximum((sides.min() + 1) // 2, 1)
     gain = divide(excess, squares[:kept])
     leverage = gain @ vectors**2
     residual = (Z - (Z @ vectors.T * gain) @ vectors) / (1 - leverage)
@@ -76,15 +77,17 @@ def survey(values: jax.Array, trusted: jax.Array, training: jax.Array) -> Survey
 
 
 def outliers(seen: Survey) -> jax.Array:
-    """Mark gross cells, unless they could be the echo of another cell in their row.
+    """Mark gross cells, unless they could be the spillover of another cell in their row.
 
     An outlier also shows in the residuals of the series that it helps to predict, by a
     factor that their leverages bound. Where two series disagree and no third can tell
     which is wrong, neither is marked.
     """
     reach = root_or_zero(divide(seen.leverage, 1 - seen.leverage))
-    echo = jnp.minimum(reach * _largest_other(reach * seen.surprise), _largest_other(seen.surprise))
-    return seen.surprise > jnp.maximum(GROSS, 1.5 * echo)
+    spillover = jnp.minimum(
+        reach * _largest_other(reach * seen.surprise), _largest_other(seen.surprise)
+    )
+    return seen.surprise > jnp.maximum(GROSS, 1.5 * spillover)
 
 
 def _largest_other(cells: jax.Array) -> jax.Array:

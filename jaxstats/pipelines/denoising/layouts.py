@@ -12,13 +12,13 @@ from jaxstats.io.cells import SUMMARY
 from jaxstats.io.expression import is_expression_bed, split_expression_bed
 from jaxstats.io.tables import Floats, Table
 from jaxstats.pipelines.denoising import roles
-from jaxstats.pipelines.denoising.request import TableOptions
+from jaxstats.pipelines.denoising.job import TableOptions
 from jaxstats.pipelines.denoising.timeline import as_times
 from jaxstats.runner.progress import Say
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Layout:
+class SeriesTable:
     """Where each cell of the (points, series) matrix lies in the table."""
 
     table: Table
@@ -63,7 +63,7 @@ class Layout:
         return rows
 
 
-def find_layout(table: Table, options: TableOptions, say: Say) -> Layout:
+def find_layout(table: Table, options: TableOptions, say: Say) -> SeriesTable:
     """Work out the layout, and say which columns were taken for what."""
     if is_expression_bed(table):
         places, samples = split_expression_bed(table)
@@ -78,7 +78,7 @@ def find_layout(table: Table, options: TableOptions, say: Say) -> Layout:
                 f"{table.path} has no column of measurements among {listing(table.names)}. "
                 "If one was taken for a time or a label, name it with --use."
             )
-        readers: dict[str, Callable[[Table, roles.Roles, TableOptions], Layout]]
+        readers: dict[str, Callable[[Table, roles.Roles, TableOptions], SeriesTable]]
         readers = {"wide": _wide, "long": _long, "rows": _rows}
         layout = _in_time_order(readers[name](table, found, options))
     points, series = layout.cells.shape
@@ -108,7 +108,7 @@ def _guess(table: Table, found: roles.Roles, options: TableOptions) -> str:
     return "rows" if by_gene or all(map(roles.names_moment, found.numbers)) else "wide"
 
 
-def _wide(table: Table, found: roles.Roles, _: TableOptions) -> Layout:
+def _wide(table: Table, found: roles.Roles, _: TableOptions) -> SeriesTable:
     if len(found.numbers) < 2:
         raise ValueError(
             f"{table.path} has one column of measurements, {found.numbers[0]!r}, and a series "
@@ -130,16 +130,16 @@ def _wide(table: Table, found: roles.Roles, _: TableOptions) -> Layout:
     times = as_times(clock, table.decimal)
     if not found.time and not isinstance(times, pd.DatetimeIndex):
         times = None  # an ID says nothing about order
-    return Layout(table, found.numbers, cells, points, pd.Index(found.numbers), times)
+    return SeriesTable(table, found.numbers, cells, points, pd.Index(found.numbers), times)
 
 
-def _rows(table: Table, found: roles.Roles, options: TableOptions) -> Layout:
+def _rows(table: Table, found: roles.Roles, options: TableOptions) -> SeriesTable:
     key = table.find(options.series) if options.series else next(iter(found.labels), None)
     names = pd.RangeIndex(1, table.data.num_rows + 1) if key is None else _keys(table, [key])
     return _in_rows(table, found.numbers, names.astype(str))
 
 
-def _in_rows(table: Table, columns: list[str], series: pd.Index) -> Layout:
+def _in_rows(table: Table, columns: list[str], series: pd.Index) -> SeriesTable:
     _refuse_blank(table, series)
     _refuse_summaries(table, [series])
     if not series.is_unique:
@@ -148,10 +148,10 @@ def _in_rows(table: Table, columns: list[str], series: pd.Index) -> Layout:
             f"column {series.name!r}. Give each series one row and a name of its own."
         )
     cells = np.arange(len(series) * len(columns)).reshape(len(series), -1).T
-    return Layout(table, columns, cells, pd.Index(columns), series)
+    return SeriesTable(table, columns, cells, pd.Index(columns), series)
 
 
-def _long(table: Table, found: roles.Roles, options: TableOptions) -> Layout:
+def _long(table: Table, found: roles.Roles, options: TableOptions) -> SeriesTable:
     time = found.time or [name for name in found.labels if roles.names_row(name)][:1]
     time = (
         time
@@ -194,7 +194,9 @@ def _long(table: Table, found: roles.Roles, options: TableOptions) -> Layout:
     cells[row_of, column_of] = np.arange(len(row_of))
     points, names = pd.Index(points, name=keys[0].name), pd.Index(names, name=keys[1].name)
     value = table.find(options.value) if options.value else found.numbers[0]
-    return Layout(table, [value], cells, points, names, as_times(points.to_series(), table.decimal))
+    return SeriesTable(
+        table, [value], cells, points, names, as_times(points.to_series(), table.decimal)
+    )
 
 
 def _series_column(table: Table, time: list[str], labels: list[str]) -> str | None:
@@ -212,7 +214,7 @@ def _keys(table: Table, names: list[str]) -> pd.Index:
     return keys
 
 
-def _in_time_order(layout: Layout) -> Layout:
+def _in_time_order(layout: SeriesTable) -> SeriesTable:
     """Folds are stretches of time, so the order of the file's rows must not matter."""
     times = layout.times
     if times is None or times.hasnans or not times.is_unique or times.is_monotonic_increasing:

@@ -13,7 +13,7 @@ from jaxstats.api.siblings.half_sibling import half_sibling
 from jaxstats.api.siblings.leak import refuse_leak
 from jaxstats.io.pixels import PixelFile, is_fits, read_pixel_file, write_light_curve
 from jaxstats.io.tables import Table, check_table_name, write_table
-from jaxstats.pipelines.denoising.request import Corrected, Request
+from jaxstats.pipelines.denoising.job import Corrected, DenoiseJob
 from jaxstats.pipelines.denoising.timeline import masked
 from jaxstats.runner.progress import Say
 
@@ -21,19 +21,19 @@ _MARGIN = 1
 _OFF_CENTRE = 2.5  # pixels within which a cutout's own star is sought
 
 
-def denoise_pixels(request: Request, say: Say) -> Corrected:
+def denoise_pixels(job: DenoiseJob, say: Say) -> Corrected:
     """Correct the aperture's summed flux."""
-    if not is_fits(request.out):
-        check_table_name(request.out)
-    options, source = request.pixels, read_pixel_file(request.source)
+    if not is_fits(job.out):
+        check_table_name(job.out)
+    options, source = job.pixels, read_pixel_file(job.source)
     collected = np.isfinite(source.flux).any(0)
     flags = source.quality.astype(int) & (
         -1 if options.quality_mask is None else options.quality_mask
     )
     good = (flags == 0) & np.isfinite(source.time) & (np.nan_to_num(source.flux) != 0).any((1, 2))
     if not good.any():
-        raise ValueError(f"{request.source} has no unflagged images. Try --quality-mask 0.")
-    say(f"{request.source}: {good.sum():,} cadences; {(~good).sum():,} flagged or empty left out")
+        raise ValueError(f"{job.source} has no unflagged images. Try --quality-mask 0.")
+    say(f"{job.source}: {good.sum():,} cadences; {(~good).sum():,} flagged or empty left out")
     flux = source.flux[good]
     aperture = _aperture(source, flux, options.aperture, say) & collected
     margin = _MARGIN if options.margin is None else options.margin
@@ -46,10 +46,10 @@ def denoise_pixels(request: Request, say: Say) -> Corrected:
         )
     say(f"Siblings: the {outside.sum():,} pixels more than {margin} outside the aperture")
 
-    time, model = pd.Index(source.time[good], name="TIME"), dict(request.model)
+    time, model = pd.Index(source.time[good], name="TIME"), dict(job.model)
     raw, siblings = flux[:, aperture].sum(1, np.float64), flux[:, outside].astype(np.float64)
-    if request.masks:
-        model["mask"] = masked(time, request.masks)
+    if job.masks:
+        model["mask"] = masked(time, job.masks)
         say(f"Masked: {model['mask'].sum():,} cadences, corrected but not fitted")
     if model.get("method") == "mean":  # the background of one pixel, for each in the aperture
         siblings *= aperture.sum()
@@ -70,7 +70,7 @@ def denoise_pixels(request: Request, say: Say) -> Corrected:
             good
         ],
     }
-    if is_fits(request.out):
+    if is_fits(job.out):
         return Corrected(fit, time, functools.partial(write_light_curve, columns, aperture, source))
     table = Table(Path(), pa.table({name.lower(): values for name, values in columns.items()}))
     return Corrected(fit, time, functools.partial(write_table, table))

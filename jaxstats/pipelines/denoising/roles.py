@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxstats.io.tables import Table
-from jaxstats.pipelines.denoising.request import TableOptions
+from jaxstats.pipelines.denoising.job import TableOptions
 
 
 def _words(text: str) -> set[str]:

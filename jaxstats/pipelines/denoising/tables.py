@@ -13,27 +13,27 @@ from jaxstats.api.siblings.half_sibling import half_sibling
 from jaxstats.io import cells
 from jaxstats.io.expression import by_sample
 from jaxstats.io.tables import check_table_name, find_name, read_table, write_table
-from jaxstats.pipelines.denoising.layouts import Layout, find_layout
-from jaxstats.pipelines.denoising.request import Corrected, Request, TableOptions
+from jaxstats.pipelines.denoising.job import Corrected, DenoiseJob, TableOptions
+from jaxstats.pipelines.denoising.layouts import SeriesTable, find_layout
 from jaxstats.pipelines.denoising.timeline import masked
 from jaxstats.runner.progress import Say
 
 _ABSENT = ("", "NA")  # among labels, where "none" or "-" may be a level
 
 
-def denoise_table(request: Request, say: Say) -> Corrected:
+def denoise_table(job: DenoiseJob, say: Say) -> Corrected:
     """Correct the targets, or else every series."""
-    check_table_name(request.out)
-    options = request.table
-    layout = find_layout(read_table(request.source), options, say)
+    check_table_name(job.out)
+    options = job.table
+    layout = find_layout(read_table(job.source), options, say)
     Y = pd.DataFrame(layout.values(), columns=layout.series, copy=False)
-    lacking = f"{request.source} has no series"
+    lacking = f"{job.source} has no series"
     targets = [find_name(name, layout.series.tolist(), lacking) for name in options.target]
     chosen = np.flatnonzero(layout.series.isin(targets or layout.series))
-    model = {**request.model, "protect": _protected(layout, options, say)}
+    model = {**job.model, "protect": _protected(layout, options, say)}
     groups = _groups(layout, options, say)
-    if request.masks:
-        model["mask"] = masked(_mask_times(layout), request.masks)
+    if job.masks:
+        model["mask"] = masked(_mask_times(layout), job.masks)
         say(f"Masked: {model['mask'].sum():,} points, corrected but not fitted")
     if options.errors:
         errors = layout.spread(layout.table.find(options.errors))[:, chosen]
@@ -57,7 +57,7 @@ def denoise_table(request: Request, say: Say) -> Corrected:
     return Corrected(fit, layout.times, functools.partial(write_table, table))
 
 
-def _mask_times(layout: Layout) -> pd.Index:
+def _mask_times(layout: SeriesTable) -> pd.Index:
     if layout.times is not None:
         return layout.times
     if layout.points.name is not None and layout.points.str.contains(r"\d[-/.]\d").all():
@@ -68,7 +68,7 @@ def _mask_times(layout: Layout) -> pd.Index:
     return pd.RangeIndex(1, len(layout.points) + 1, name="the point's number")
 
 
-def _groups(layout: Layout, options: TableOptions, say: Say) -> pd.Series | None:
+def _groups(layout: SeriesTable, options: TableOptions, say: Say) -> pd.Series | None:
     if options.groups is None:
         groups = layout.groups
     elif options.groups in layout.table.names:
@@ -96,7 +96,7 @@ def _read_groups(path: Path) -> pd.Series:
     return pd.Series(pairs[1].to_numpy(), pairs[0], name=f"second column of {path}")
 
 
-def _protected(layout: Layout, options: TableOptions, say: Say) -> pd.DataFrame | None:
+def _protected(layout: SeriesTable, options: TableOptions, say: Say) -> pd.DataFrame | None:
     if not options.protect:
         if options.covariates:
             raise ValueError("--covariates needs --protect, to name those whose effect must stay.")

@@ -1,40 +1,24 @@
-"""What is asked, how it will be fitted, and what comes back."""
+"""What is asked, and how it will be fitted."""
 
 import dataclasses
 
 import jax
 import jax.numpy as jnp
 
-from jaxstats.core.numerics import record, result_record
+from jaxstats.core.numerics import record
 from jaxstats.core.siblings.kinship import Kinship
 
 METHODS = ("crossfit", "ols", "ridge", "mean", "pca", "kernel")
 
 
-@result_record
-class HalfSiblingResult:
-    """Series split in two. `signal` keeps the mean, and `signal + noise` is the input.
-
-    Both are NaN where the input is, where no sibling was observed, and for a failed series.
-    """
-
-    signal: jax.Array  # the input's shape
-    noise: jax.Array
-    penalty: jax.Array  # (series,) NaN for a method without one
-    coef: jax.Array | None  # "ols" without lags: (siblings, series)
-    intercept: jax.Array | None  # likewise: (series,)
-    series_status: jax.Array  # (series,) a Status for each
-    status: jax.Array  # () the worst of those
-
-
 @dataclasses.dataclass(frozen=True)
-class Plan:
+class SiblingSettings:
     """The choices that are fixed at compile time."""
 
     method: str
-    points: int  # rows that the fit may learn from; later ones are new
     folds: int
-    gap: int  # rows on each side of a fold that its fit also leaves out, if rows are ordered
+    gapped: bool  # each fit also leaves out the rows around its fold, if rows are ordered
+    single: bool  # the result has no axis for series
     smooth: bool  # add running means of the siblings, if they change slowly
     lags: int
     components: int | None
@@ -45,29 +29,30 @@ class Plan:
 
 
 @record
-class Problem:
+class SiblingData:
     """The arrays of one call."""
 
     values: jax.Array  # (time, targets and then any separate siblings), NaN where missing
+    points: jax.Array  # () rows that the fit may learn from; later ones are new
     kinship: Kinship
     weights: jax.Array | None  # (time,) or (time, targets)
     mask: jax.Array | None
     protect: jax.Array | None  # (time, covariates)
     penalty: jax.Array | None
 
-    def row_weights(self, plan: Plan) -> jax.Array:
+    def row_weights(self) -> jax.Array:
         """Return each row's weight in the fit, shape (time, 1) or (time, targets)."""
         rows = len(self.values)
-        weights = (jnp.arange(rows) < plan.points).astype(self.values.dtype)[:, None]
+        weights = (jnp.arange(rows) < self.points).astype(self.values.dtype)[:, None]
         if self.weights is not None:
             weights *= jnp.where(self.weights > 0, self.weights, 0).reshape(rows, -1)
         if self.mask is not None:
             weights *= ~self.mask.reshape(rows, -1)
         return weights
 
-    def training(self, plan: Plan) -> jax.Array:
+    def training(self) -> jax.Array:
         """Return 1 for the rows that some target is fitted on, and 0 for the rest."""
-        return (self.row_weights(plan) > 0).any(1).astype(self.values.dtype)
+        return (self.row_weights() > 0).any(1).astype(self.values.dtype)
 
     @property
     def least_points(self) -> int:

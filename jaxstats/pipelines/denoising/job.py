@@ -36,7 +36,7 @@ class PixelOptions:
 
 
 @dataclasses.dataclass(frozen=True)
-class Request:
+class DenoiseJob:
     """One run."""
 
     source: Path
@@ -53,7 +53,7 @@ class Request:
 class Corrected:
     """A fit, and how to write it."""
 
-    fit: "HalfSiblingFit"
+    fit: "HalfSiblingFit[Any]"
     time: Any  # for the plot
     write: Callable[[Path], None]
 

@@ -1,0 +1,39 @@
+"""Run the core on a few lengths only, so that series of many lengths share their programs."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxstats import core
+from jaxstats.api.arrays import Array, in_float64
+from jaxstats.runner.blas import blas_threads
+
+BY_ROW = ("Y", "siblings", "mask", "weights", "protect")
+_NARROW = 64  # so few series make extra rows cheap
+_ONE_THREAD_UP_TO = 1000  # smaller decompositions gain less from threads than XLA loses
+
+
+def padded_length(rows: int, series: int) -> int:
+    """Round up to one of four lengths in each doubling."""
+    step: int = max(32 if series <= _NARROW else 8, 2 ** (rows.bit_length() - 3))
+    return -(-rows // step) * step
+
+
+def run_core(arguments: Mapping[str, Any]) -> Any:
+    """Return the core's result, in NumPy."""
+    rows, series = len(arguments["Y"]), np.size(arguments.get("siblings", arguments["Y"])[0])
+    extra = padded_length(rows, series) - rows
+    # As new rows they teach nothing, and as copies they hold no gap or outlier of their own.
+    padded = {name: _lengthen(arguments[name], extra) for name in BY_ROW if name in arguments}
+    padded["new_rows"] = arguments.get("new_rows", 0) + extra
+    with blas_threads(1) if min(rows, series) <= _ONE_THREAD_UP_TO else contextlib.nullcontext():
+        result = in_float64(core.half_sibling, **{**arguments, **padded})
+    return type(result)(
+        **vars(result) | {"signal": result.signal[:rows], "noise": result.noise[:rows]}
+    )
+
+
+def _lengthen(values: Array, extra: int) -> Array:
+    return np.concatenate([values, np.repeat(values[-1:], extra, 0)]) if extra else values

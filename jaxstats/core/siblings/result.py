@@ -1,0 +1,34 @@
+"""What half-sibling regression returns."""
+
+import dataclasses
+from typing import Generic, TypeVar
+
+import jax
+
+from jaxstats.core.numerics import result_record
+
+Series = TypeVar("Series")
+Values = TypeVar("Values")
+Penalty = TypeVar("Penalty")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class SplitSeries(Generic[Series, Values, Penalty]):
+    """Series split in two. `signal` keeps the mean, and `signal + noise` is the input.
+
+    Both are NaN where the input is, where no sibling was observed, and for a failed series.
+    """
+
+    signal: Series  # the input's shape
+    noise: Series = dataclasses.field(repr=False)
+    penalty: Penalty = dataclasses.field(repr=False)  # (series,)
+    coef: Values | None = dataclasses.field(repr=False)  # "ols" without lags: (siblings, series)
+    intercept: Values | None = dataclasses.field(repr=False)  # likewise: (series,)
+    series_status: Values = dataclasses.field(repr=False)  # (series,) a Status for each
+
+
+@result_record
+class HalfSiblingResult(SplitSeries[jax.Array, jax.Array, jax.Array | None]):
+    """The fields of `SplitSeries`. `penalty` is None for a method without one."""
+
+    status: jax.Array  # () the worst of `series_status`
