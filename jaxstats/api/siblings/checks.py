@@ -16,6 +16,7 @@ from jaxstats.api.arrays import (
 )
 from jaxstats.api.labels import Labels, align, labels_of, listing
 from jaxstats.api.memory import require_memory
+from jaxstats.api.siblings.covariates import encode
 
 MOST_SEPARATE_FITS = 5_000
 _COUNTS = {"components": 1, "lags": 0, "folds": 1}  # and the least of each
@@ -56,9 +57,11 @@ def checked(Y: Any, siblings: Any, options: Mapping[str, Any]) -> dict[str, Any]
     for name in {"mask", "weights"} & options.keys():
         value = by_series(name, align(name, options[name], rows, "Y"), 1)
         given[name] = _by_row(name, value, targets.shape)
-    if "protect" in options:
-        given["protect"] = _covariates(align("protect", options["protect"], rows, "Y"))
-        require_length("protect", given["protect"], points, "rows of Y")
+    for name in {"protect", "shared"} & options.keys():
+        given[name] = encode(name, options[name], rows, points).values
+    if options.get("family") == "poisson":
+        for name in {"Y", "siblings"} & given.keys():
+            require_counts(name, given[name])
     if "groups" in options:
         given["groups"] = _group_codes(options["groups"], names, count)
     if "positions" in options:
@@ -109,17 +112,14 @@ def _by_row(name: str, value: Any, shape: tuple[int, ...]) -> Array:
     return array[:, 0] if array.ndim == 2 and (array == array[:, :1]).all() else array
 
 
-def _covariates(protect: Any) -> Array:
-    """Return numbers as they are, and indicators for the levels of anything else."""
-    refuse_tracer("protect", protect)
-    if hasattr(protect, "iloc") or np.asarray(protect).dtype.kind in "OSU":
-        import pandas as pd
-
-        table = pd.DataFrame(protect).infer_objects()
-        if table.isna().any(axis=None):
-            raise ValueError("protect has missing values. Fill them in, or drop those rows.")
-        protect = pd.get_dummies(table, dtype=float)
-    return finite_array("protect", protect, 1, 2).reshape(len(protect), -1)
+def require_counts(name: str, values: Array) -> None:
+    """Refuse negative values. Fractions pass, since transcripts' counts are estimates."""
+    if (values < 0).any():
+        where = [int(i) for i in np.argwhere(values < 0)[0]]
+        raise ValueError(
+            f'{name} is negative at index {where}, but family "poisson" is for counts. Pass the '
+            "counts themselves, with NaN for a missing one, or leave family out."
+        )
 
 
 def _group_codes(groups: Any, names: Labels, count: int) -> Array:

@@ -11,8 +11,10 @@ from numpy.typing import ArrayLike
 from jaxstats import core
 from jaxstats.api.arrays import Array, finite_array
 from jaxstats.api.labels import align, labels_of, relabel
-from jaxstats.api.siblings.checks import measurements, sibling_array
-from jaxstats.api.siblings.padding import run_core
+from jaxstats.api.siblings.checks import measurements, require_counts, sibling_array
+from jaxstats.api.siblings.covariates import Covariates, encode
+from jaxstats.api.siblings.derived import Relations
+from jaxstats.core.siblings.inputs import EXTRAS
 from jaxstats.core.siblings.result import SplitSeries
 
 if TYPE_CHECKING:
@@ -35,6 +37,44 @@ class HalfSiblingFit(SplitSeries[Labelled, Array, Array], Generic[Labelled]):
     _arguments: dict[str, Any] = dataclasses.field(repr=False)
     _noise: Array = dataclasses.field(repr=False)  # a copy that the user cannot have changed
     _sibling_names: Any = dataclasses.field(repr=False)
+    _covariates: dict[str, Covariates] = dataclasses.field(repr=False)
+    _relations: Relations = dataclasses.field(repr=False)
+    _extras: dict[str, Any] = dataclasses.field(repr=False)  # those that are already computed
+
+    @functools.cached_property
+    def signal_se(self) -> Labelled:
+        """The standard error of each corrected value, from the error of the correction alone."""
+        errors: Labelled = relabel(self._extra("signal_se").signal_se, self.signal)
+        return errors
+
+    @functools.cached_property
+    def factors(self) -> "Array | pd.DataFrame":
+        """The noise as a few covariates, with a row for each of Y's.
+
+        For counts the first is the log of the library size.
+        """
+        found = self._extra("factors")
+        factors: Array = found.factors[:, : found.n_factors]
+        if (index := labels_of(self.signal)) is None:
+            return factors
+        import pandas as pd
+
+        return pd.DataFrame(factors, index, [f"factor{i + 1}" for i in range(found.n_factors)])
+
+    @functools.cached_property
+    def effects(self) -> "pd.DataFrame":
+        """A row for each series and protected covariate, with `estimate`, `se` and `p`.
+
+        For counts the estimate is the natural log of a fold change.
+        """
+        import pandas as pd
+
+        if "protect" not in self._covariates:
+            raise ValueError("There are no effects without covariates. Pass them as protect.")
+        labels = [self._names, self._covariates["protect"].names]
+        index = pd.MultiIndex.from_product(labels, names=["series", "covariate"])
+        fields = vars(self._extra("effects").effects)
+        return pd.DataFrame({name: values.T.ravel() for name, values in fields.items()}, index)
 
     @functools.cached_property
     def diagnostics(self) -> "pd.DataFrame":
@@ -49,6 +89,10 @@ class HalfSiblingFit(SplitSeries[Labelled, Array, Array], Generic[Labelled]):
         table |= {f"noise_{name}": _sd(values) for name, values in stages.items()}
         table |= {f"p2p_{name}": _sd(np.diff(v, axis=0)) / 2**0.5 for name, v in stages.items()}
         probe = _steps(*after.shape) * np.nan_to_num(table["noise_after"]) / 4
+        if self._arguments.get("family") == "poisson":
+            probe = np.nan_to_num(_columns(self._arguments["Y"])) * np.expm1(
+                _steps(*after.shape) / 20
+            )
         kept = self.survival(probe.reshape(self._noise.shape))
         table |= {"penalty": np.ravel(self.penalty), "signal_kept": np.ravel(kept)}
         table["status"] = np.array([core.Status(c).name for c in np.ravel(self.series_status)])
@@ -66,13 +110,21 @@ class HalfSiblingFit(SplitSeries[Labelled, Array, Array], Generic[Labelled]):
                 f"injected must have Y's shape, {self._noise.shape}, not {injected.shape}."
             )
         again = self._refit(Y=self._arguments["Y"] + injected)
+        injected = _columns(self._relations.follow(injected))
         lost = _columns(again - self._noise)
-        probe = _centered(np.where(np.isnan(lost), np.nan, _columns(injected)))
+        if self._arguments.get("family") == "poisson":  # there the noise scales what is added too
+            Y, noise = _columns(self._arguments["Y"]), _columns(self._noise)
+            scaled = injected * np.divide(noise, Y, out=np.zeros_like(Y), where=Y > 0)
+            injected, lost = injected - scaled, lost - scaled
+        unit = _unit(injected)
+        probe, lost = _centered(np.where(np.isnan(lost), np.nan, injected / unit)), lost / unit
         with np.errstate(invalid="ignore"):
             kept: Array = 1 - (probe * np.nan_to_num(lost)).sum(0) / (probe**2).sum(0)
-        return kept.reshape(injected.shape[1:])[()]
+        return kept.reshape(self._noise.shape[1:])[()]
 
-    def correct(self, Y: Labelled, siblings: ArrayLike | None = None) -> Labelled:
+    def correct(
+        self, Y: Labelled, siblings: ArrayLike | None = None, shared: ArrayLike | None = None
+    ) -> Labelled:
         """Return the signal of new rows, which the model does not learn from.
 
         Each call repeats the fit, so pass rows in batches.
@@ -80,16 +132,24 @@ class HalfSiblingFit(SplitSeries[Labelled, Array, Array], Generic[Labelled]):
         Args:
             Y: The new rows, with the fit's series as columns.
             siblings: The same rows of the separate siblings, if the fit had such.
+            shared: The same rows of the shared causes, if the fit had such.
         """
         old = self._arguments
-        if (siblings is None) == ("siblings" in old):
-            raise ValueError("Pass siblings for the new rows if and only if the fit had them.")
+        for name, value in (("siblings", siblings), ("shared", shared)):
+            if (value is None) == (name in old):
+                raise ValueError(f"Pass {name} for the new rows if and only if the fit had them.")
         ordered = self._like_fitted("the new rows", Y, False)
         new = {"Y": measurements("Y", ordered, self._noise.ndim)}
         count = len(new["Y"])
         if siblings is not None:
             siblings = align("siblings", siblings, self._sibling_names, "the fit", 1)
             new["siblings"] = sibling_array(siblings, labels_of(Y), count)
+        if old.get("family") == "poisson":
+            for name, rows in new.items():
+                require_counts(name, rows)
+        if shared is not None:
+            like = self._covariates["shared"]
+            new["shared"] = encode("shared", shared, labels_of(Y), count, like).values
         for name, rows in new.items():
             if rows.shape[1:] != old[name].shape[1:]:
                 raise ValueError(
@@ -140,8 +200,15 @@ class HalfSiblingFit(SplitSeries[Labelled, Array, Array], Generic[Labelled]):
         return align(name, value, labels_of(self.signal, 1), "the fit", 1)
 
     def _refit(self, **changes: Any) -> Array:
-        noise: Array = run_core(self._arguments | changes).noise
+        noise: Array = self._relations.fit(self._arguments | changes).noise
         return noise
+
+    def _extra(self, name: str) -> Any:
+        if name not in self._extras:
+            wanted = EXTRAS[:1] if name == "signal_se" else EXTRAS[1:]
+            found = self._relations.fit(self._arguments | {"extras": wanted})
+            self._extras.update(dict.fromkeys(wanted, found))
+        return self._extras[name]
 
 
 def _columns(values: Array) -> Array:
@@ -157,8 +224,15 @@ def _centered(values: Array) -> Array:
 
 def _sd(values: Array) -> Array:
     counts = (~np.isnan(values)).sum(0)
-    sd: Array = np.sqrt((_centered(values) ** 2).sum(0) / np.where(counts > 1, counts - 1, np.nan))
+    squares = (_centered(values / _unit(values)) ** 2).sum(0)
+    sd: Array = _unit(values) * np.sqrt(squares / np.where(counts > 1, counts - 1, np.nan))
     return sd
+
+
+def _unit(values: Array) -> Array:
+    """Return for each column a unit in which its squares neither vanish nor overflow."""
+    largest = np.fmax.reduce(np.abs(values))
+    return np.where(largest > 0, largest, 1)
 
 
 def _steps(points: int, series: int) -> Array:

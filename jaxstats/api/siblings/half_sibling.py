@@ -14,9 +14,10 @@ from jaxstats.api.arrays import Array
 from jaxstats.api.failures import REASONS, check_status
 from jaxstats.api.labels import labels_of, listing, relabel
 from jaxstats.api.siblings.checks import checked
+from jaxstats.api.siblings.covariates import encode, warn_of_lost_effects
+from jaxstats.api.siblings.derived import find_relations
 from jaxstats.api.siblings.fit import HalfSiblingFit
 from jaxstats.api.siblings.leak import refuse_leak
-from jaxstats.api.siblings.padding import run_core
 from jaxstats.core import Status
 
 _LEAK_CHECKED = 100  # targets at most: more are not the stars of one image
@@ -29,12 +30,14 @@ def half_sibling(
     siblings: ArrayLike | None = None,
     *,
     method: str = "crossfit",
+    family: str = "gaussian",
     groups: Mapping[Any, Hashable] | Sequence[Hashable] | ArrayLike | None = None,
     allowed: ArrayLike | None = None,
     positions: ArrayLike | None = None,
     min_distance: float | None = None,
     mask: ArrayLike | None = None,
     protect: ArrayLike | None = None,
+    shared: ArrayLike | None = None,
     weights: ArrayLike | None = None,
     robust: bool | None = None,
     penalty: float | None = None,
@@ -56,21 +59,39 @@ def half_sibling(
     >>> bool(half_sibling(Y).signal.std() < 1.5)
     True
     """
-    options = {name: value for name, value in locals().items() if value is not None}
-    for name in ("Y", "siblings", "check_leak"):
-        options.pop(name, None)
+    options = dict(locals())
+    return fit_series(options.pop("Y"), options.pop("siblings"), **options)
+
+
+def fit_series(
+    Y: Any,
+    siblings: Any = None,
+    *,
+    check_leak: bool = True,
+    extras: Sequence[str] = (),
+    **options: Any,
+) -> HalfSiblingFit[Any]:
+    """Do the work of `half_sibling`. The `extras` come from this fit, and so need no other."""
+    options = {name: value for name, value in options.items() if value is not None}
     arguments = checked(Y, siblings, options)
-    result = run_core(arguments)
+    relations = find_relations(arguments, labels_of(Y, 1), labels_of(siblings, 1))
+    result = relations.fit(arguments | {"extras": extras})
+    covariates = {
+        name: encode(name, options[name], labels_of(Y), len(result.noise))
+        for name in {"protect", "shared"} & options.keys()
+    }
     targets, noise = (x.reshape(len(x), -1) for x in (arguments["Y"], result.noise))
     names = labels_of(Y, 1)
     names = np.arange(targets.shape[1]) if names is None else names
     _report(np.ravel(result.series_status), targets, noise, names)
+    if "protect" in covariates:
+        warn_of_lost_effects(arguments, result.signal, covariates["protect"].names)
     if check_leak and siblings is not None and len(names) <= _LEAK_CHECKED:
         usable = np.broadcast_to(
             arguments.get("allowed", True), (len(names), arguments["siblings"].shape[1])
         )
-        for target, removed, own in zip(targets.T, noise.T, usable, strict=True):
-            refuse_leak(target, removed, arguments["siblings"][:, own])
+        for j in range(len(names)):
+            refuse_leak(targets[:, j], noise[:, j], arguments["siblings"][:, usable[j]])
     chosen = result.penalty
     return HalfSiblingFit(
         relabel(result.signal, Y),
@@ -82,6 +103,9 @@ def half_sibling(
         arguments,
         result.noise,
         labels_of(siblings, 1),
+        covariates,
+        relations,
+        dict.fromkeys(extras, result),
     )
 
 
@@ -120,4 +144,4 @@ def _report(statuses: Array, targets: Array, noise: Array, names: Any) -> None:
             "sum or mean of others, drop it."
         )
     for note in notes:
-        warnings.warn(f"half_sibling: {note}", stacklevel=3)
+        warnings.warn(f"half_sibling: {note}", stacklevel=4)

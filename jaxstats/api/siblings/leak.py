@@ -31,6 +31,7 @@ def refuse_leak(target: Array, noise: Array, siblings: Array, *, pixels: bool = 
     siblings = siblings[:, np.nansum(siblings, 0) > 0]
     if siblings.shape[1] < _LEAST_SIBLINGS or not len(target) or target.min() <= 0:
         return
+    target, noise, siblings = (values / target.max() for values in (target, noise, siblings))
     levels = np.nanmean(siblings, 0)
     changes = np.column_stack([target - target.mean(), noise, np.nan_to_num(siblings - levels)])
     # A changing background, seen best in the faintest siblings, could hide the pattern.

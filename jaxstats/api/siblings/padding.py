@@ -1,16 +1,18 @@
 """Run the core on a few lengths only, so that series of many lengths share their programs."""
 
 import contextlib
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxstats import core
 from jaxstats.api.arrays import Array, in_float64
 from jaxstats.runner.blas import blas_threads
 
-BY_ROW = ("Y", "siblings", "mask", "weights", "protect")
+BY_ROW = ("Y", "siblings", "mask", "weights", "protect", "shared")
 _NARROW = 64  # so few series make extra rows cheap
 _ONE_THREAD_UP_TO = 1000  # smaller decompositions gain less from threads than XLA loses
 
@@ -30,9 +32,8 @@ def run_core(arguments: Mapping[str, Any]) -> Any:
     padded["new_rows"] = arguments.get("new_rows", 0) + extra
     with blas_threads(1) if min(rows, series) <= _ONE_THREAD_UP_TO else contextlib.nullcontext():
         result = in_float64(core.half_sibling, **{**arguments, **padded})
-    return type(result)(
-        **vars(result) | {"signal": result.signal[:rows], "noise": result.noise[:rows]}
-    )
+    cut = {name: getattr(result, name) for name in ("signal", "noise", "signal_se", "factors")}
+    return dataclasses.replace(result, **jax.tree.map(lambda values: values[:rows], cut))
 
 
 def _lengthen(values: Array, extra: int) -> Array:

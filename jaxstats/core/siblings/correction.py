@@ -6,13 +6,14 @@ import jax.numpy as jnp
 from jaxstats.core import control
 from jaxstats.core.compiling import kernel
 from jaxstats.core.numerics import divide
-from jaxstats.core.siblings import features, gaps
+from jaxstats.core.siblings import equal_loadings, features, gaps, uncertainty
 from jaxstats.core.siblings.gaps import Panel
 from jaxstats.core.siblings.inputs import SiblingData, SiblingSettings
-from jaxstats.core.siblings.regression import Regression, regress
+from jaxstats.core.siblings.outcome import Prediction, result_of
+from jaxstats.core.siblings.regression import Context, Regression, regress
 from jaxstats.core.siblings.result import HalfSiblingResult
 from jaxstats.core.siblings.skipping import when
-from jaxstats.core.status import Status, first_status
+from jaxstats.core.siblings.working import to_working
 
 _WORTH_MORE = 0.005  # a gain from the last components that suggests more beyond them
 _HARMLESS_LEAK = 0.005  # the share of a group's signal that stand-ins may carry to its siblings
@@ -25,43 +26,77 @@ def correct(
     """Return the result, and whether it wants more components than `settings.rank`."""
     kinship = given.kinship
     count = kinship.targets
-    scale = panel.own_sd if settings.method in ("crossfit", "kernel") else panel.sd
+    scale = panel.own_sd if settings.adaptive else panel.sd
     Z = (panel.values - panel.mean) * divide(1, scale)
+    context = Context(
+        weights=given.row_weights()[:, 0],
+        # A constant series' errors are rounding noise, which must not sway the others' penalty.
+        counted=panel.trusted & (panel.sd > 0),
+        covariates=given.covariates(),
+        persistence=panel.persistence,
+        pinned=panel.pinned,
+        steadiness=panel.steadiness,
+        own_variance=divide(panel.own_variance, scale**2),
+        columns=Z.shape[1] - kinship.first,
+        penalty=given.penalty,
+    )
     if kinship.separate or kinship.groups is not None or settings.one_by_one:
-        fit = _in_blocks(Z, scale, given, panel, settings, flawed)
+        fit = _in_blocks(Z, scale, context, given, panel, settings, flawed)
     else:
-        fit = _on_each_other(Z, given, panel, settings, flawed)
-    noise = (Z[:, :count] - fit.residual) * scale[:count]
-    coef = fit.coef
+        fit = _on_each_other(Z, context, given, panel, settings, flawed)
+    noise, error, coef = (Z[:, :count] - fit.residual) * scale[:count], None, fit.coef
+    equal = jnp.zeros_like(noise[0])
+    if settings.method == "crossfit" and given.penalty is None:
+        noise, equal = equal_loadings.blend(noise, given, panel)
+    if fit.errors is not None:
+        passed_on = (1 - equal) * fit.errors.passed_on * scale[:count] ** 2
+        if settings.method == "crossfit":
+            passed_on += equal * jnp.where(equal > 0, uncertainty.of_mean(given, panel), 0)
+        sources = uncertainty.ErrorSources(passed_on, (1 - equal) ** 2 * fit.errors.slopes)
+        error = uncertainty.standard_error(sources, noise, given, panel)
     if coef is not None:
         coef = divide(coef, scale[kinship.first :, None]) * scale[:count]
-    result = _result(noise, fit.penalty, coef, given, settings, panel.mean)
+    found = Prediction(noise, error, fit.penalty, coef)
+    result = result_of(found, given, settings, panel.scale, panel.mean)
     return result, fit.last_gain.mean() > _WORTH_MORE
 
 
 @kernel("settings", quick_compile=True)
-def subtract_mean(given: SiblingData, settings: SiblingSettings) -> HalfSiblingResult:
+def subtract_mean(
+    given: SiblingData, panel: Panel | None, settings: SiblingSettings
+) -> HalfSiblingResult:
     """Take the mean of the observed siblings, each about its own level, as the noise."""
-    present = ~jnp.isnan(given.values)
-    training = given.training()
+    values, scale = to_working(given, settings)
+    present, training = ~jnp.isnan(values), given.training()
     counts = training @ present.astype(training.dtype)
-    mean = divide(training @ jnp.where(present, given.values, 0), counts)
+    mean = divide(training @ jnp.where(present, values, 0), counts)
     present &= counts >= given.least_points
-    totals = given.kinship.total(jnp.where(present, given.values - mean, 0))
-    noise = divide(totals, given.kinship.total(present.astype(totals.dtype)))
-    return _result(noise, None, None, given, settings, mean)
+    changes = jnp.where(present, values, 0) - mean
+    # The mean is taken in the data's units, whatever each series' size.
+    scale = scale._replace(unit=jnp.where(scale.unit > 0, scale.unit, scale.unit.max()))
+    noise, error = (
+        equal_loadings.mean_of_siblings(changes, present, scale.unit, given.kinship),
+        None,
+    )
+    if panel is not None and settings.standard_errors:
+        passed_on = uncertainty.of_mean(given, panel)
+        sources = uncertainty.ErrorSources(passed_on, jnp.zeros_like(passed_on))
+        error = uncertainty.standard_error(sources, noise, given, panel)
+    return result_of(Prediction(noise, error), given, settings, scale, mean)
 
 
 def _on_each_other(
-    Z: jax.Array, given: SiblingData, panel: Panel, settings: SiblingSettings, flawed: bool
+    Z: jax.Array,
+    context: Context,
+    given: SiblingData,
+    panel: Panel,
+    settings: SiblingSettings,
+    flawed: bool,
 ) -> Regression:
     design = features.in_time(Z, given.points, settings, panel.persistence)
-    weights = given.row_weights()[:, 0]
     if flawed:  # a row with fewer than two values says nothing about how the series move together
-        weights *= panel.trusted.sum(1) > 1
-    # A constant series' errors are rounding noise, which must not sway the others' penalty.
-    counted = panel.trusted & (panel.sd > 0)
-    fit = regress(design, None, counted, weights, panel.persistence, given, settings)
+        context = context._replace(weights=context.weights * (panel.trusted.sum(1) > 1))
+    fit = regress(design, None, context, settings, separate=False)
     if not flawed:
         return fit
     residual = when(panel.flawed, lambda old: old * gaps.stand_in_correction(panel), fit.residual)
@@ -71,6 +106,7 @@ def _on_each_other(
 def _in_blocks(
     Z: jax.Array,
     scale: jax.Array,
+    context: Context,
     given: SiblingData,
     panel: Panel,
     settings: SiblingSettings,
@@ -120,7 +156,16 @@ def _in_blocks(
         )
         if settings.method == "kernel":
             design = features.with_gaussian_kernel(design.reshape(time, -1), rows > 0)[:, None]
-        return regress(design, targets, trusted, rows, panel.persistence, given, settings)
+        variance = context.own_variance[first:]
+        if wide or settings.method == "kernel":  # the columns are mixtures of siblings
+            variance = jnp.full(design.shape[2], divide(variance @ chosen, chosen.sum()))
+        steadiness = (
+            None if panel.steadiness is None else jnp.where(real, panel.steadiness[block], 0)
+        )
+        own = context._replace(
+            weights=rows, counted=trusted, steadiness=steadiness, own_variance=variance
+        )
+        return regress(design, targets, own, settings, kinship.separate)
 
     if len(blocks) == 1:
         return fit(blocks[0])
@@ -145,45 +190,3 @@ def _needs_refill(panel: Panel, chosen: jax.Array, first: int) -> jax.Array:
     known = trusted[:, first:] @ chosen.astype(trusted.dtype)
     spillover = (1 - known / chosen.sum()) * (1 - divide(known, trusted.sum(1)))
     return jnp.where(known > 0, spillover, 0).max() > _HARMLESS_LEAK
-
-
-def _result(
-    noise: jax.Array,
-    penalty: jax.Array | None,
-    coef: jax.Array | None,
-    given: SiblingData,
-    settings: SiblingSettings,
-    mean: jax.Array,
-) -> HalfSiblingResult:
-    """Blank what could not be corrected, and centre the rest."""
-    kinship, dtype = given.kinship, noise.dtype
-    Y = given.values[:, : kinship.targets]
-    present = ~jnp.isnan(given.values)
-    usable = given.training() @ present.astype(dtype) >= given.least_points
-    corrected = ~jnp.isnan(Y) & (kinship.total((present & usable).astype(dtype)) > 0)
-    points = (corrected & (given.row_weights() > 0)).sum(0)
-    siblings = kinship.total(usable.astype(dtype)[None])[0]
-    parameters = siblings * (2 * settings.lags + 1) + given.least_points - 3
-    old = (jnp.arange(len(Y)) < given.points).astype(dtype)
-    level = divide(old @ jnp.where(corrected, noise, 0), old @ corrected.astype(dtype))
-    finite = jnp.isfinite(jnp.where(corrected, noise - level, 0)).all(0)
-    status = first_status(
-        (~usable[: kinship.targets], Status.TOO_FEW_POINTS),
-        (siblings == 0, Status.NO_SIBLINGS),
-        (points < given.least_points, Status.TOO_FEW_POINTS),
-        ((settings.method == "ols") & (parameters >= points), Status.INTERPOLATES),
-        (~finite | jnp.isinf(given.values).any(), Status.NONFINITE),
-    )
-    ok = status == Status.OK
-    intercept = None
-    if coef is not None:
-        coef = jnp.where(ok, coef, jnp.nan)
-        weights = jnp.where(corrected, given.row_weights(), 0)
-        rest = divide((weights * jnp.where(corrected, Y - noise, 0)).sum(0), weights.sum(0))
-        intercept = rest - mean[kinship.first :] @ coef
-    noise = jnp.where(corrected & ok, noise - level, jnp.nan)
-    penalty = None if penalty is None else jnp.where(ok, penalty, jnp.nan)
-    fields = Y - noise, noise, penalty, coef, intercept, status
-    if settings.single:
-        fields = jax.tree.map(lambda values: values[..., 0], fields)
-    return HalfSiblingResult(*fields, status.max())

@@ -40,6 +40,14 @@ def in_time(
     return jnp.stack(versions, axis=1)
 
 
+def overlap_of_versions(settings: SiblingSettings, persistence: jax.Array) -> jax.Array:
+    """Return the covariance that white noise of unit variance has between its versions."""
+    rows = 2 * max(settings.lags, *_SMOOTHER) + 1
+    impulse = jnp.eye(rows, 1, -(rows // 2), persistence.dtype)
+    responses = in_time(impulse, jnp.asarray(rows), settings, persistence)[..., 0]
+    return responses.T @ responses
+
+
 def with_gaussian_kernel(X: jax.Array, training: jax.Array) -> jax.Array:
     """Append Nyström features of a Gaussian kernel as wide as the rows' spread."""
     count = min(_LANDMARKS, len(X))

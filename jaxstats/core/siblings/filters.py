@@ -12,7 +12,7 @@ from jaxstats.core.siblings.spectra import resolved
 _LEAST_PENALTY = 1e-10  # as a share of the largest squared singular value
 _CANDIDATES = 12
 _OWN_EVIDENCE = 40  # at most this many of a series' points count, since they may be dependent
-_POOLED_EVIDENCE = 150  # the weight of the other series' errors, in points
+POOLED_EVIDENCE = 150  # the weight of the other series' errors, in points
 _MOST_REGRET = 0.4  # in log error: the most that one series holds against a candidate for others
 
 
@@ -53,19 +53,25 @@ def candidates(
         penalties = jnp.concatenate([30 * top[None], span])
     ratio = squares[:, None] / penalties[:, None]
     # The default drops weak components faster than ridge does, and still ends in least squares.
-    sharp = settings.method in ("crossfit", "kernel")
+    sharp = settings.adaptive
     odds = ratio * (ratio / (1 + ratio / 4)) if sharp else ratio
     return Filters(
         None if settings.method == "ols" else penalties, True, odds / (1 + odds), 1 / (1 + odds)
     )
 
 
+def bounded(regret: jax.Array) -> jax.Array:
+    """Limit a difference in log error, so that no one series decides for the others."""
+    return _MOST_REGRET * jnp.tanh(regret / _MOST_REGRET)
+
+
 def weigh(
-    errors: jax.Array, points: jax.Array, pooled: bool, distinct: jax.Array | bool
+    errors: jax.Array, points: jax.Array, pooled: float, distinct: jax.Array | bool
 ) -> jax.Array:
     """Weigh the candidates for each series by held-out error, shape (candidates, series).
 
-    An average is steadier than the single best candidate, and smooth in the data.
+    An average is steadier than the single best candidate, and smooth in the data. The errors
+    of all series count as much as `pooled` points.
     """
     varies = errors.max(0) > 0
     least = jnp.maximum(jnp.finfo(errors.dtype).eps ** 2 * errors.max(0), ~varies)
@@ -73,7 +79,7 @@ def weigh(
     cost = jnp.minimum(points, _OWN_EVIDENCE) * log_error
     if pooled:
         # Unbounded, two near copies would pull all series towards least squares.
-        regret = _MOST_REGRET * jnp.tanh((log_error - log_error.min(0)) / _MOST_REGRET)
+        regret = bounded(log_error - log_error.min(0))
         shares = divide(varies.astype(errors.dtype), varies.sum().astype(errors.dtype))
-        cost += _POOLED_EVIDENCE * (regret @ shares)[:, None]
+        cost += pooled * (regret @ shares)[:, None]
     return jax.nn.softmax(-cost / 2, 0, where=jnp.reshape(distinct, (-1, 1)))

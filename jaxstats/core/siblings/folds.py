@@ -7,10 +7,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxstats.core import linalg
-from jaxstats.core.numerics import divide, root_or_zero
 from jaxstats.core.siblings import spectra
 from jaxstats.core.siblings.inputs import SiblingSettings
-from jaxstats.core.siblings.skipping import when
+from jaxstats.core.siblings.least_squares import beyond
 
 _GAP = 20  # the gap on each side of a fold is one row in this many
 _ORDERED = 0.2  # the lag-1 autocorrelation above which a fold's neighbours would give it away
@@ -21,19 +20,24 @@ class Fold(NamedTuple):
 
     held_out: jax.Array  # (rows,) indices
     omitted: jax.Array  # (rows,) indices: those and the gap around them
-    kept: jax.Array  # (time,) the root of each row's weight in its fit: 0 or 1 unless reweighted
+    kept: jax.Array  # (time,) 1 for the rows that its fit learns from
     share: jax.Array  # (time,) its fit's weight in the prediction of each row
 
 
-def split(training: jax.Array, settings: SiblingSettings, persistence: jax.Array) -> Fold:
-    """Return all folds, stacked. A row outside the training is predicted by their average."""
+def split(
+    training: jax.Array, settings: SiblingSettings, persistence: jax.Array, pinned: jax.Array | None
+) -> Fold:
+    """Return all folds, stacked. A row outside the training is predicted by their average.
+
+    Every fold learns from the `pinned` rows.
+    """
     time, used = len(training), training > 0
     (order,) = jnp.nonzero(used, size=time)
     rank = jnp.cumsum(used) - 1
     points = rank[-1] + 1
     edges = (jnp.arange(settings.folds + 1) * points // settings.folds)[:, None]
-    # The gap is a share of the rows that are really used.
-    gap = jnp.where(persistence.max() > _ORDERED, points // _GAP * settings.gapped, 0)
+    chance = 2 / jnp.sqrt(jnp.maximum(points, 1))
+    gap = jnp.where(persistence.max() > jnp.maximum(_ORDERED, chance), points // _GAP, 0)
     start, stop = edges[:-1], edges[1:]
     low, high = jnp.maximum(start - gap, 0), jnp.minimum(stop + gap, points)
     if settings.folds == 1:
@@ -44,12 +48,14 @@ def split(training: jax.Array, settings: SiblingSettings, persistence: jax.Array
         return jnp.where(ranks < end, order[jnp.minimum(ranks, time - 1)], time)
 
     size = -(-time // settings.folds)
+    omitted = listed(low, high, 1 if settings.folds == 1 else size + 2 * (time // _GAP))
+    kept = (rank < low) | (rank >= high)
+    if pinned is not None:
+        omitted, kept = jnp.where(take(pinned, omitted), time, omitted), kept | pinned
     return Fold(
         listed(start, stop, size),
-        listed(
-            low, high, 1 if settings.folds == 1 else size + 2 * (time // _GAP) * settings.gapped
-        ),
-        (used & ((rank < low) | (rank >= high))).astype(training.dtype),
+        omitted,
+        (used & kept).astype(training.dtype),
         jnp.where(used, (start <= rank) & (rank < stop), 1 / settings.folds).astype(training.dtype),
     )
 
@@ -57,20 +63,6 @@ def split(training: jax.Array, settings: SiblingSettings, persistence: jax.Array
 def take(values: jax.Array, rows: jax.Array) -> jax.Array:
     """Return the listed rows, with zeros for padding."""
     return values.at[rows].get(mode="fill", fill_value=0)
-
-
-def covariates(protect: jax.Array | None, weights: jax.Array) -> jax.Array:
-    """Return a constant and the protected covariates, centred and times the root of `weights`."""
-    columns = jnp.ones_like(weights)[:, None]
-    if protect is not None:
-        shifted = protect - protect[weights.argmax()]
-        columns = jnp.hstack([columns, shifted - divide(weights @ shifted, weights.sum())])
-    return columns * root_or_zero(weights)[:, None]
-
-
-def beyond(values: jax.Array, basis: jax.Array) -> jax.Array:
-    """Return what least squares on the columns of `basis` leaves of `values`."""
-    return values - basis @ (linalg.invert_small(basis.T @ basis) @ (basis.T @ values))
 
 
 def trained(values: jax.Array, basis: jax.Array, fold: Fold) -> jax.Array:
@@ -89,7 +81,7 @@ def decomposer(
 
     precise = settings.method == "ols"
     wide = columns > time
-    if precise or A.dtype != jnp.float64 or (settings.reweightings and (settings.rank or wide)):
+    if precise or A.dtype != jnp.float64:
         return lambda fold: spectra.of_rows(trained(A, basis, fold), settings.rank, precise)
 
     probes = None if settings.rank is None else spectra.probes(time, settings.rank, A.dtype)
@@ -105,20 +97,10 @@ def decomposer(
     gram = A.T @ A
     start = 0 if probes is None else probes @ A
 
-    # The barrier makes XLA transpose once: its product of a transpose is far slower.
-    across = jax.lax.optimization_barrier(A.T)
-
     def by_columns(fold: Fold) -> spectra.Spectrum:
-        omitted, weights = take(A, fold.omitted), fold.kept**2
-        products = gram - omitted.T @ omitted, -take(basis, fold.omitted).T @ omitted
-        if settings.reweightings:  # rows of other weights than 0 and 1 need products of their own
-            products = when(
-                (weights != fold.kept).any(),
-                lambda _: (across * weights @ A, basis.T * weights @ A),
-                products,
-            )
-        kept, overlap = products
-        explained = overlap.T @ linalg.invert_small(basis.T * weights @ basis) @ overlap
+        omitted = take(A, fold.omitted)
+        kept, overlap = gram - omitted.T @ omitted, take(basis, fold.omitted).T @ omitted
+        explained = overlap.T @ linalg.invert_small(basis.T * fold.kept @ basis) @ overlap
         own = None if probes is None else start - take(probes.T, fold.omitted).T @ omitted
         return spectra.of_gram(kept - explained, own)
 

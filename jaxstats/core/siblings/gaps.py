@@ -11,9 +11,20 @@ import jax.numpy as jnp
 from jaxstats.core import control, linalg
 from jaxstats.core.compiling import kernel
 from jaxstats.core.numerics import divide
+from jaxstats.core.siblings import levels
 from jaxstats.core.siblings.features import is_slow
 from jaxstats.core.siblings.inputs import SiblingData, SiblingSettings
-from jaxstats.core.siblings.survey import GROSS, Survey, outliers, survey
+from jaxstats.core.siblings.skipping import when
+from jaxstats.core.siblings.survey import (
+    GROSS,
+    Survey,
+    is_crowded,
+    near_jumps,
+    outliers,
+    row_variance,
+    survey,
+)
+from jaxstats.core.siblings.working import WorkingScale, to_working
 
 _MANY_SERIES = 500  # so many fix each row's factors at once, and EM needs few steps
 
@@ -27,51 +38,66 @@ class Factors(NamedTuple):
 
 
 class Panel(NamedTuple):
-    """The data, ready for regression."""
+    """The data on the working scale, ready for regression."""
 
     values: jax.Array  # (time, series) with stand-ins where not trusted
     trusted: jax.Array
+    scale: WorkingScale
     mean: jax.Array  # (series,)
     sd: jax.Array
-    own_sd: jax.Array
+    own_sd: jax.Array  # of what the other series don't predict
+    own_variance: jax.Array  # less the error of that prediction
     persistence: jax.Array
+    steadiness: jax.Array | None  # (series,) see `levels`
+    row_leverage: jax.Array | None  # (time,)
+    row_variance: jax.Array | None
     factors: Factors
     flawed: jax.Array  # () whether some cell is missing or suspect
     slow: jax.Array  # () whether the series change slowly
+    crowded: jax.Array  # () whether some noise may be confined to one fold
+    pinned: jax.Array  # (time,) the rows that hold such noise
 
 
 @kernel("settings", quick_compile=True)
 def inspect(given: SiblingData, settings: SiblingSettings) -> Panel:
     """Measure the series, and find out whether they need `repair`."""
-    trusted = _observed(given)
-    seen = survey(given.values, trusted, given.training())
-    flawed = ~trusted.all() | (settings.robust & (seen.surprise.max() > GROSS))
-    return _panel(given.values, trusted, seen, _first_guess(seen), flawed)
+    values, scale = to_working(given, settings)
+    present, training = ~jnp.isnan(values), given.training()
+    trusted = present & (training @ present.astype(training.dtype) >= given.least_points)
+    seen = survey(values, trusted, training)
+    panel = _panel(values, trusted, scale, seen, training, settings)
+    return panel._replace(flawed=panel.flawed | (settings.robust & (seen.surprise.max() > GROSS)))
 
 
 @kernel("settings", quick_compile=True)
-def repair(given: SiblingData, settings: SiblingSettings) -> Panel:
+def repair(given: SiblingData, panel: Panel, settings: SiblingSettings) -> Panel:
     """Alternate between finding outliers and filling the cells that aren't trusted."""
-    training = given.training()
+    training, has_gaps = given.training(), ~panel.trusted.all()
     rounds, steps = (2, 1) if given.values.shape[1] >= _MANY_SERIES else (4, 2)
 
-    def improve(_: int, panel: Panel) -> Panel:
-        seen = survey(panel.values, panel.trusted, training)
-        trusted = panel.trusted & ~outliers(seen) if settings.robust else panel.trusted
-        factors = control.fori_loop(
-            0,
-            steps,
-            lambda _, factors: _em_step(factors, panel.values, trusted, training),
-            _first_guess(seen),
-        )
-        values = fill(factors, panel.values, trusted)
-        return panel._replace(values=values, trusted=trusted, factors=factors)
+    def improve(turn: jax.Array, last: Panel) -> Panel:
+        seen = survey(last.values, last.trusted, training)
+        surveyed = _panel(last.values, last.trusted, last.scale, seen, training, settings)
+        trusted = last.trusted & ~outliers(seen) if settings.robust else last.trusted
 
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: inspect(given, settings)))
-    start = blank._replace(values=given.values, trusted=_observed(given))
-    done = control.fori_loop(0, rounds, improve, start)
-    values, trusted, factors = done.values, done.trusted, done.factors
-    return _panel(values, trusted, survey(values, trusted, training), factors, ~trusted.all())
+        def by_factors(panel: Panel) -> Panel:
+            factors = control.fori_loop(
+                0,
+                steps,
+                lambda _, old: _em_step(old, last.values, trusted, training),
+                panel.factors,
+            )
+            return panel._replace(values=fill(factors, last.values, trusted), factors=factors)
+
+        def refill(panel: Panel) -> Panel:
+            # Outliers are too few to bias the survey, whose own predictions serve for them.
+            values = jnp.where(trusted, last.values, last.values - seen.residual * seen.sd)
+            panel = panel._replace(values=values, trusted=trusted, factors=surveyed.factors)
+            return when(has_gaps, by_factors, panel)
+
+        return when(turn < rounds, refill, surveyed._replace(factors=last.factors))
+
+    return control.fori_loop(0, rounds + 1, improve, panel)
 
 
 def fill(
@@ -98,32 +124,34 @@ def stand_in_correction(panel: Panel) -> jax.Array:
     return jnp.where(panel.trusted, whole / slack(panel.trusted), 1)
 
 
-def _observed(given: SiblingData) -> jax.Array:
-    present = ~jnp.isnan(given.values)
-    training = given.training()
-    return present & (training @ present.astype(training.dtype) >= given.least_points)
-
-
 def _panel(
-    values: jax.Array, trusted: jax.Array, seen: Survey, factors: Factors, flawed: jax.Array
+    values: jax.Array,
+    trusted: jax.Array,
+    scale: WorkingScale,
+    seen: Survey,
+    training: jax.Array,
+    settings: SiblingSettings,
 ) -> Panel:
-    own_sd = seen.own * seen.sd
+    own_sd, errors = seen.own * seen.sd, settings.standard_errors
+    variance = own_sd**2 * (1 - seen.leverage)
     return Panel(
-        values,
-        trusted,
-        seen.mean,
-        seen.sd,
-        own_sd,
-        seen.persistence,
-        factors,
-        flawed,
-        is_slow(seen.persistence),
+        values=values,
+        trusted=trusted,
+        scale=scale,
+        mean=seen.mean,
+        sd=seen.sd,
+        own_sd=own_sd,
+        own_variance=variance,
+        persistence=seen.persistence,
+        steadiness=levels.steadiness(seen.residual, trusted, training) if settings.smooth else None,
+        row_leverage=seen.row_leverage if errors else None,
+        row_variance=row_variance(seen, trusted, training) if errors else None,
+        factors=Factors(seen.mean, seen.loadings * seen.sd, divide(1, variance)),
+        flawed=~trusted.all(),
+        slow=is_slow(seen.persistence),
+        crowded=is_crowded(seen, training),
+        pinned=near_jumps(seen, training) if settings.smooth or settings.lags else training < 0,
     )
-
-
-def _first_guess(seen: Survey) -> Factors:
-    variance = (seen.own * seen.sd) ** 2 * (1 - seen.leverage)
-    return Factors(seen.mean, seen.loadings * seen.sd, divide(1, variance))
 
 
 def _outer(vectors: jax.Array) -> jax.Array:

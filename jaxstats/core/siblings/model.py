@@ -12,14 +12,13 @@ from jax.typing import ArrayLike
 
 from jaxstats.core.failed_fits import guard_derivatives
 from jaxstats.core.numerics import layout_of
-from jaxstats.core.siblings import gaps
+from jaxstats.core.siblings import confinement, effects, gaps, uncertainty
 from jaxstats.core.siblings.correction import correct, subtract_mean
-from jaxstats.core.siblings.inputs import METHODS, SiblingData, SiblingSettings
+from jaxstats.core.siblings.inputs import EXTRAS, FAMILIES, METHODS, SiblingData, SiblingSettings
 from jaxstats.core.siblings.kinship import Kinship
 from jaxstats.core.siblings.result import HalfSiblingResult
 from jaxstats.core.siblings.skipping import may_hold, when
 
-_FEW_TARGETS = 8  # so few are worth a fit each
 _LEADING = 40  # components to try first when there are many more
 
 
@@ -28,12 +27,14 @@ def half_sibling(
     siblings: ArrayLike | None = None,
     *,
     method: str = "crossfit",
+    family: str = "gaussian",
     groups: Sequence[Hashable] | ArrayLike | None = None,
     allowed: ArrayLike | None = None,
     positions: ArrayLike | None = None,
     min_distance: ArrayLike | None = None,
     mask: ArrayLike | None = None,
     protect: ArrayLike | None = None,
+    shared: ArrayLike | None = None,
     weights: ArrayLike | None = None,
     robust: bool | None = None,
     penalty: ArrayLike | None = None,
@@ -41,6 +42,7 @@ def half_sibling(
     lags: int = 0,
     folds: int | None = None,
     new_rows: int = 0,
+    extras: Sequence[str] = (),
 ) -> HalfSiblingResult:
     """Remove the noise that series share. NaN marks a missing value.
 
@@ -50,23 +52,30 @@ def half_sibling(
         method: "crossfit" predicts each stretch of time from a penalised fit to the rest,
             which keeps the signal. So do "ridge", "pca" and the nonlinear "kernel". "ols" is
             in-sample least squares, and "mean" subtracts the siblings' mean.
+        family: "gaussian" for measurements, or "poisson" for counts, which may be overdispersed
+            and differ in library size. Their noise is a factor, so the signal is never negative.
         groups: A label for each series. Siblings come from other groups only.
         allowed: Boolean, shape (series, candidates): who may be each series' sibling.
         positions: Each series' place, shape (series,) or (series, dimensions).
         min_distance: Siblings lie at least this far away, in the units of `positions`.
         mask: Boolean, shape (time,) or that of `Y`. True rows are corrected but not fitted.
-        protect: Covariates or templates whose effect must stay, shape (time, covariates).
+        protect: Covariates or templates, shape (time, covariates), whose effect on a series
+            must stay. What they do to the siblings too is still taken for noise.
+        shared: Observed causes that act on many series, shape (time, covariates). All their
+            effect stays, and so does any noise that goes with them.
         weights: Inverse error variances, shape (time,) or that of `Y`.
-        robust: Resist outliers. Default: for "crossfit" and "kernel".
+        robust: Resist outliers. Default: for "crossfit" and "kernel", unless fitting counts.
         penalty: For "ridge", on siblings of unit variance; also for "crossfit" and "kernel".
             Default: chosen for each series by held-out error.
         components: For "pca". Default: chosen likewise.
         lags: Also use the siblings this many rows earlier and later.
-        folds: The number of stretches, or 1 to fit in sample. Default: 5; for series
-            much longer than their number of siblings 20, or 40 for a few targets.
+        folds: The number of stretches, or 1 to fit in sample. Default: 5, or 20 for series
+            much longer than their number of siblings.
         new_rows: This many last rows are corrected by the fit to those before.
+        extras: Which of "signal_se", "factors" and "effects" to compute too.
 
-    `method`, `groups`, `robust`, `components`, `lags`, `folds` and `new_rows` are static.
+    `method`, `family`, `groups`, `robust`, `components`, `lags`, `folds`, `new_rows` and
+    `extras` are static.
     """
     arrays = [Y] if siblings is None else [Y, siblings]
     dtype = jnp.promote_types(jnp.result_type(*arrays, float), jnp.float32)
@@ -82,6 +91,10 @@ def half_sibling(
         return _array(value, kind) if rows is None else _array(value, kind).reshape(rows, -1)
 
     _check_choices(method, siblings, groups, positions, min_distance)
+    if family not in FAMILIES:
+        raise ValueError(f"family must be one of {', '.join(FAMILIES)}, got {family!r}.")
+    if not set(extras) <= set(EXTRAS):
+        raise ValueError(f"extras must be a list of some of {', '.join(EXTRAS)}, got {extras!r}.")
     shapes_fit = bool(lags) or protect is not None or weights is not None
     check_method(method, penalty, components, folds, shapes_fit)
     codes, members = _members(groups, targets)
@@ -101,11 +114,21 @@ def half_sibling(
         optional(weights, rows=time),
         optional(mask, bool, time),
         optional(protect, rows=time),
+        optional(shared, rows=time),
         optional(penalty),
     )
-    single = data[0].ndim == 1
-    settings = _settings(given, method, time - new_rows, robust, components, lags, folds, single)
-    return guard_derivatives(lambda given: _solve(given, settings), jax.device_put(given))
+    chosen = SiblingSettings(
+        method,
+        folds or 0,
+        counts=family == "poisson",
+        single=data[0].ndim == 1,
+        lags=lags,
+        components=components,
+        standard_errors="signal_se" in extras,
+    )
+    settings = _with_defaults(chosen, given, time - new_rows, robust)
+    latent = "factors" in extras or "effects" in extras
+    return guard_derivatives(lambda given: _solve(given, settings, latent), jax.device_put(given))
 
 
 def _library(value: Any) -> Any:
@@ -117,11 +140,26 @@ def _array(value: Any, dtype: Any) -> Any:
     return _library(value).asarray(value, dtype)
 
 
-def _solve(given: SiblingData, settings: SiblingSettings) -> HalfSiblingResult:
-    if settings.method == "mean":
-        return subtract_mean(given, settings)
+def _solve(given: SiblingData, settings: SiblingSettings, latent: bool) -> HalfSiblingResult:
+    if settings.method == "mean" and not (latent or settings.standard_errors):
+        return subtract_mean(given, None, settings)
     panel = gaps.inspect(given, settings)
-    panel = when(panel.flawed, lambda _: gaps.repair(given, settings), panel)
+    panel = when(panel.flawed, lambda first: gaps.repair(given, first, settings), panel)
+    if settings.standard_errors:
+        panel = uncertainty.with_own_variances(given, panel)
+    if settings.method == "mean":
+        result = subtract_mean(given, panel, settings)
+    else:
+        result = _regress(given, panel, settings)
+    if not latent:
+        return result
+    found = effects.estimate(given, panel, settings, result.series_status)
+    return dataclasses.replace(result, **found._asdict())
+
+
+def _regress(given: SiblingData, panel: gaps.Panel, settings: SiblingSettings) -> HalfSiblingResult:
+    if settings.pins:
+        panel = when(panel.crowded, lambda old: confinement.pin(given, old, settings), panel)
     flawed = may_hold(panel.flawed)
     if settings.smooth and not may_hold(panel.slow):
         settings = dataclasses.replace(settings, smooth=False)
@@ -137,39 +175,24 @@ def _solve(given: SiblingData, settings: SiblingSettings) -> HalfSiblingResult:
     return result
 
 
-def _settings(
-    given: SiblingData,
-    method: str,
-    points: int,
-    robust: bool | None,
-    components: int | None,
-    lags: int,
-    folds: int | None,
-    single: bool,
+def _with_defaults(
+    chosen: SiblingSettings, given: SiblingData, points: int, robust: bool | None
 ) -> SiblingSettings:
-    kinship = given.kinship
+    kinship, method = given.kinship, chosen.method
     candidates = given.values.shape[1] - kinship.first
-    adaptive = method in ("crossfit", "kernel")
-    robust = adaptive if robust is None else robust
     long = method == "crossfit" and points >= max(200, 10 * candidates)
-    few = kinship.separate and kinship.targets <= _FEW_TARGETS
-    if folds is None:
-        folds = 1 if method == "ols" else 5 if not long else 40 if few else 20
+    folds = min(chosen.folds or (1 if method == "ols" else 20 if long else 5), points)
     own_rows = any(x is not None and x.shape[1] > 1 for x in (given.weights, given.mask))
     on_each_other = not kinship.separate and kinship.groups is None
     leading = method == "crossfit" and given.penalty is None and not long
-    return SiblingSettings(
-        method=method,
-        single=single,
-        folds=min(folds, points),
-        gapped=points >= 100 and folds > 1,
-        smooth=long and not lags and given.penalty is None,
-        lags=lags,
-        components=components,
-        robust=robust,
+    return dataclasses.replace(
+        chosen,
+        folds=folds,
+        smooth=long and not chosen.lags and given.penalty is None,
+        robust=chosen.adaptive and not chosen.counts if robust is None else robust,
         rank=_LEADING if leading and min(points, candidates) > 3 * _LEADING else None,
-        one_by_one=few or own_rows or kinship.pairwise or (method == "kernel" and on_each_other),
-        reweightings=1 if robust and few else 0,
+        one_by_one=own_rows or kinship.pairwise or (method == "kernel" and on_each_other),
+        pins=chosen.adaptive and folds > 1,
     )
 
 

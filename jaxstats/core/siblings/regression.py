@@ -5,19 +5,35 @@ on all the others is (ZΘ)_j / Θ_jj, and likewise for any other filter of the s
 a series has several versions in the design, their block of Θ takes the place of Θ_jj.
 """
 
-import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxstats.core import control, linalg
-from jaxstats.core.numerics import divide, root_or_zero
-from jaxstats.core.siblings import filters, folds, spectra
-from jaxstats.core.siblings.inputs import SiblingData, SiblingSettings
-from jaxstats.core.siblings.skipping import each, when
+from jaxstats.core import linalg
+from jaxstats.core.numerics import divide
+from jaxstats.core.siblings import features, filters, folds, levels, spectra
+from jaxstats.core.siblings.inputs import SiblingSettings
+from jaxstats.core.siblings.least_squares import beyond
+from jaxstats.core.siblings.skipping import each
+from jaxstats.core.siblings.uncertainty import ErrorSources
 
-_CAUCHY = 2.385 * 1.4826  # in median deviations: 95% efficient for normal residuals
+_CLEAR = 1.5  # times the largest component that chance would give
+_HALF_POOLED = 50  # separate targets that lend each other half the weight that very many would
+
+
+class Context(NamedTuple):
+    """What a regression needs besides its design and targets."""
+
+    weights: jax.Array  # (time,) zero outside the training rows
+    counted: jax.Array  # (time, targets) the cells that count in choosing a penalty
+    covariates: jax.Array  # (time, covariates) whose effect is fitted, and stays
+    persistence: jax.Array
+    pinned: jax.Array
+    steadiness: jax.Array | None  # (targets,)
+    own_variance: jax.Array  # (siblings,) in the design's units
+    columns: int  # how many siblings the design stands for
+    penalty: jax.Array | None
 
 
 class Regression(NamedTuple):
@@ -27,6 +43,7 @@ class Regression(NamedTuple):
     penalty: jax.Array | None
     last_gain: jax.Array  # the share of held-out error saved by the weakest computed components
     coef: jax.Array | None  # (siblings, targets)
+    errors: ErrorSources | None
 
 
 class _Candidates(NamedTuple):
@@ -40,74 +57,32 @@ class _Candidates(NamedTuple):
 def regress(
     design: jax.Array,
     targets: jax.Array | None,
-    trusted: jax.Array,
-    weights: jax.Array,
-    persistence: jax.Array,
-    given: SiblingData,
+    context: Context,
     settings: SiblingSettings,
+    separate: bool,
 ) -> Regression:
-    """Fit every target, and refit a single one with less weight on its large residuals.
+    """Fit every target.
 
     Args:
         design: Shape (time, versions, siblings).
         targets: Shape (time, targets), or None to fit each sibling on the others.
-        trusted: Shape (time, targets): the cells that count in choosing a penalty.
-        weights: Shape (time,), zero outside the training rows.
+        separate: The targets are unrelated, and so say less about each other's penalty.
     """
-    split = folds.split(weights, settings, persistence)
-    fit = functools.partial(_fit, design, targets, trusted, weights, split, given, settings)
-    if not settings.reweightings:
-        return fit(None)[0]
-
-    # Each fold weighs rows by its own residuals, or held-out signal would reach it through them.
-    def reweigh(rest: jax.Array) -> jax.Array:
-        def median(values: jax.Array) -> jax.Array:
-            count = (split.kept > 0).sum(1, keepdims=True)
-            ordered = jnp.where(split.kept > 0, values, values.max()).sort(1)
-            middle = jnp.hstack([(count - 1) // 2, count // 2])
-            return jnp.take_along_axis(ordered, middle, 1, mode="clip").mean(1, keepdims=True)
-
-        size = jnp.abs(rest - median(rest))
-        return 1 / (1 + divide(size, _CAUCHY * median(size)) ** 2)
-
-    def refit(robust_weights: jax.Array, turn: jax.Array) -> tuple[jax.Array, Regression]:
-        result, rest = fit(robust_weights)
-        return when(turn < settings.reweightings, reweigh, rest), result
-
-    _, results = control.scan(
-        refit, jnp.ones_like(split.kept), jnp.arange(settings.reweightings + 1)
-    )
-    last: Regression = jax.tree.map(lambda every: every[-1], results)
-    return last
-
-
-def _fit(
-    design: jax.Array,
-    targets: jax.Array | None,
-    trusted: jax.Array,
-    weights: jax.Array,
-    split: folds.Fold,
-    given: SiblingData,
-    settings: SiblingSettings,
-    robust_weights: jax.Array | None,
-) -> tuple[Regression, jax.Array]:
-    """Fit with each fold's rows reweighted. Also return each fold's residuals."""
-    counted = trusted.astype(design.dtype)
-    if robust_weights is not None:
-        counted *= (robust_weights * split.share).sum(0)[:, None]
-        split = split._replace(kept=split.kept * jnp.sqrt(robust_weights))
     time, versions, siblings = design.shape
-    X = design.reshape(time, -1)
-    weights = weights * divide((weights > 0).sum().astype(X.dtype), weights.sum())
-    basis, root = folds.covariates(given.protect, weights), root_or_zero(weights)[:, None]
-    A = folds.beyond(X * root, basis)
-    B = A if targets is None else folds.beyond(targets * root, basis)
+    X, counted = design.reshape(time, -1), context.counted.astype(design.dtype)
+    pinned = context.pinned if settings.pins else None
+    split = folds.split(context.weights, settings, context.persistence, pinned)
+    rows = (context.weights > 0).sum()
+    weights = context.weights * divide(rows.astype(X.dtype), context.weights.sum())
+    steadiness = context.steadiness if settings.smooth else None
+    whiten = levels.whitener(weights, steadiness, features.is_slow(context.persistence))
+    basis = whiten(context.covariates)
+    A = beyond(whiten(X), basis)
+    B = A if targets is None else beyond(whiten(targets), basis)
     own = design if targets is None else targets[:, None]
     spectrum = each(folds.decomposer(A, basis, settings), split, X.size // settings.folds)
     most = max(siblings - 1, 1) if targets is None else X.shape[1]
-    tried = filters.candidates(
-        spectrum.squares, settings, given.penalty, jnp.minimum(most, given.points)
-    )
+    tried = filters.candidates(spectrum.squares, settings, context.penalty, jnp.minimum(most, rows))
     # With every component in hand, subtracting the used part from the whole would only cancel.
     whole = targets is None and spectrum.vectors.shape[1] == X.shape[1] <= time
 
@@ -120,18 +95,17 @@ def _fit(
         return _Candidates(gain, loadings, linalg.invert_small(blocks)[0].swapaxes(0, 1))
 
     def on_design(fold: folds.Fold, found: spectra.Spectrum, used: jax.Array) -> _Candidates:
-        kept = fold.kept[:, None]
         if B.shape[1] < len(found.squares):  # project whichever side is narrower
-            cross = found.vectors @ ((folds.trained(B, basis, fold) * kept).T @ A).T
+            cross = found.vectors @ (folds.trained(B, basis, fold).T @ A).T
         else:
-            cross = (folds.trained(A @ found.vectors.T, basis, fold) * kept).T @ B
+            cross = folds.trained(A @ found.vectors.T, basis, fold).T @ B
         squares = found.squares * spectra.resolved(found.squares, settings.method == "ols")
         loadings = (cross * divide(1, squares)[:, None])[:, None]
         return _Candidates(used, loadings, jnp.ones((len(used), *loadings.shape[1:]), X.dtype))
 
     def assess(
         parts: tuple[folds.Fold, spectra.Spectrum, jax.Array, jax.Array],
-    ) -> tuple[_Candidates, jax.Array]:
+    ) -> tuple[_Candidates, jax.Array, jax.Array | int]:
         fold, found, used, unused = parts
         if targets is None:
             fits = on_each_other(found.vectors, used, unused)
@@ -139,17 +113,26 @@ def _fit(
             fits = on_design(fold, found, used)
         scores = folds.take(A, fold.held_out) @ found.vectors.T
         observed = 0 if whole else folds.take(B, fold.held_out).reshape(-1, *own.shape[1:])
-        return fits, _errors(fits, scores, observed, folds.take(counted, fold.held_out))
+        errors = _errors(fits, scores, observed, folds.take(counted, fold.held_out))
+        if pinned is None:
+            return fits, errors, 0
+        squares = found.squares * spectra.resolved(found.squares)
+        return fits, errors, used @ divide(folds.take(pinned, fold.held_out) @ scores**2, squares)
 
     size = tried.used.shape[1] * own.size // settings.folds
-    fits, errors = each(assess, (split, spectrum, tried.used, tried.unused), size)
+    fits, errors, leverage = each(assess, (split, spectrum, tried.used, tried.unused), size)
     points = (weights > 0).astype(X.dtype) @ counted
     errors = errors.sum(0)
-    chosen = filters.weigh(errors, points, own.shape[2] > 1, tried.distinct)
+    if pinned is not None:  # those rows were fitted, so they count as in Mallows's Cp
+        errors *= 1 + 2 * divide(jnp.sum(leverage, 0)[:, None], points)
+    others = own.shape[2] - 1
+    pooled = filters.POOLED_EVIDENCE * (
+        others / (others + _HALF_POOLED) if separate else others > 0
+    )
+    chosen = filters.weigh(errors, points, pooled, tried.distinct)
 
     mix = fits.mix * chosen[:, None]
     slopes = (jnp.einsum("fcr,fcvs->frvs", fits.gain, mix) * fits.loadings).sum(2)
-    in_folds = B[:, 0] - (spectrum.vectors * slopes[..., :1]).sum(1) @ A.T
     residual = -_predict(X, spectrum.vectors, slopes, split)
     if targets is not None:
         residual += targets
@@ -164,7 +147,46 @@ def _fit(
     sparing = tried.used[:, :, -1].mean(0) < 0.25
     without = jnp.where(sparing[:, None], errors, errors.max(0)).min(0)
     last_gain = divide(without - errors.min(0), without)
-    return Regression(residual, penalty, last_gain, coef), in_folds
+    sources = None
+    if settings.standard_errors:
+        itself = (
+            None
+            if targets is not None
+            else mix.sum(1) * (not whole) - jnp.eye(versions, 1, dtype=X.dtype)
+        )
+        used = jnp.einsum("fcr,cs->frs", tried.used, chosen)
+        sources = _error_sources(spectrum, slopes, itself, used, split, context, settings)
+    return Regression(residual, penalty, last_gain, coef, sources)
+
+
+def _error_sources(
+    spectrum: spectra.Spectrum,
+    slopes: jax.Array,
+    itself: jax.Array | None,
+    used: jax.Array,
+    split: folds.Fold,
+    context: Context,
+    settings: SiblingSettings,
+) -> ErrorSources:
+    """`itself` is the part of `slopes` that falls on a series' own versions, and cancels."""
+    overlap = features.overlap_of_versions(settings, context.persistence)
+    vectors = spectrum.vectors.reshape(*spectrum.squares.shape, -1, len(context.own_variance))
+    overlap = overlap[: vectors.shape[2], : vectors.shape[2]]
+    spread = jnp.einsum("frvs,vw,s->frws", vectors, overlap, context.own_variance)
+    moments = spread.reshape(spectrum.vectors.shape) @ spectrum.vectors.mT
+    passed_on = (slopes * (moments @ slopes)).sum(1).mean(0)
+    if itself is not None:
+        passed_on -= context.own_variance * (itself * (overlap @ itself)).sum(1).mean(0)
+        slopes -= (vectors * itself[:, None]).sum(2)
+    rows, own = split.kept.sum(1, keepdims=True), jnp.diagonal(moments, axis1=1, axis2=2)
+    blurred = jnp.where(spectrum.squares > 0, divide(own * (rows + context.columns), spectrum.squares), 1)
+    shared = jnp.maximum(1 - blurred, 0)
+    # The best slope on a factor that the siblings blur is shrunk, and so leaves some of it in.
+    clear = spectrum.squares > _CLEAR * own * (root_or_zero(rows) + context.columns**0.5) ** 2
+    left = clear * own * divide(blurred, shared)
+    passed_on += (slopes**2 * left[..., None]).sum(1).mean(0)
+    freedom = (used**2 * shared[..., None]).sum(1)
+    return ErrorSources(passed_on, divide(freedom, jnp.maximum(rows - 1, 0)).mean(0))
 
 
 def _predict(X: jax.Array, vectors: jax.Array, slopes: jax.Array, split: folds.Fold) -> jax.Array:

@@ -28,7 +28,21 @@ class SplitSeries(Generic[Series, Values, Penalty]):
 
 
 @result_record
+class Effects:
+    """Of each protected covariate on each series, shape (covariates, series)."""
+
+    estimate: jax.Array  # for counts, a natural log of a fold change
+    se: jax.Array
+    p: jax.Array  # two-sided
+
+
+@result_record
 class HalfSiblingResult(SplitSeries[jax.Array, jax.Array, jax.Array | None]):
     """The fields of `SplitSeries`. `penalty` is None for a method without one."""
 
     status: jax.Array  # () the worst of `series_status`
+    # These are None unless `extras` names them.
+    signal_se: jax.Array | None = None  # the input's shape: the error of the correction
+    factors: jax.Array | None = None  # (time, up to 21), of which `n_factors` are not zero
+    n_factors: jax.Array | None = None
+    effects: Effects | None = None

@@ -5,12 +5,17 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxstats.core import linalg
 from jaxstats.core.numerics import divide, root_or_zero
 from jaxstats.core.siblings import spectra
 
 FACTORS = 20  # at most
 GROSS = 8  # a cell this many standard deviations from its prediction is an outlier
 _EXACT_UP_TO = 64
+_STRETCHES = 20
+_CROWDED = 0.3  # of one factor: how much more than its share a fifth of the rows may hold
+_DOMINANT = 0.4  # a leverage
+_ROW_PRIOR = 30  # in series: the weight of the belief that a row is as noisy as any other
 _GEOMETRIC_MEAN = 0.53  # of |z|, for a standard normal z
 
 
@@ -22,7 +27,10 @@ class Survey(NamedTuple):
     own: jax.Array  # (series,) the sd of what the other series don't predict
     loadings: jax.Array  # (factors, series)
     leverage: jax.Array  # (series,) each one's share in the estimate of its own shared part
+    scores: jax.Array  # (time, factors)
+    residual: jax.Array  # (time, series)
     surprise: jax.Array  # (time, series) |residual| in robust standard deviations
+    row_leverage: jax.Array  # (time,) each row's share in the estimate of the loadings
     persistence: jax.Array  # (2,) mean lag-1 autocorrelation of the series and of the residuals
 
 
@@ -42,7 +50,7 @@ def survey(values: jax.Array, trusted: jax.Array, training: jax.Array) -> Survey
     sd = root_or_zero(average((values - mean) ** 2))
     Z = jnp.where(missing, 0, (values - mean) * divide(1, sd))
 
-    rank = None if min(Z.shape) <= _EXACT_UP_TO else FACTORS + 4
+    rank = leading_rank(Z)
     rows = Z * training[:, None]
     squares, vectors = spectra.of_rows(rows, rank)
     sides = jnp.stack([training.sum() - 1, (sd > 0).sum().astype(Z.dtype)])
@@ -59,7 +67,8 @@ def survey(values: jax.Array, trusted: jax.Array, training: jax.Array) -> Survey
     excess *= jnp.arange(kept) < jnp.maximum((sides.min() + 1) // 2, 1)
     gain = divide(excess, squares[:kept])
     leverage = gain @ vectors**2
-    residual = (Z - (Z @ vectors.T * gain) @ vectors) / (1 - leverage)
+    scores = Z @ vectors.T
+    residual = (Z - (scores * gain) @ vectors) / (1 - leverage)
 
     own = jnp.maximum(root_or_zero(average(residual**2)), 1e-4)
     typical = jnp.exp(average(jnp.log(jnp.abs(residual) + 0.01 * own))) / _GEOMETRIC_MEAN
@@ -71,9 +80,51 @@ def survey(values: jax.Array, trusted: jax.Array, training: jax.Array) -> Survey
         own,
         vectors * root_or_zero(excess / jnp.maximum(training.sum(), 1))[:, None],
         leverage,
+        scores * (gain > 0),
+        residual,
         jnp.abs(residual) / typical,
+        scores**2 @ divide(gain, squares[:kept]),
         divide(jnp.stack(lagged).sum(1), adjacent.sum() * sides[1]),
     )
+
+
+def leading_rank(Z: jax.Array) -> int | None:
+    """Return how many components a search for factors computes, or None for all."""
+    return None if min(Z.shape) <= _EXACT_UP_TO else FACTORS + 4
+
+
+def stretches(training: jax.Array, count: int) -> jax.Array:
+    """Return indicators of equal stretches of the training rows, shape (count, time)."""
+    used = training > 0
+    stretch = (jnp.cumsum(used) * count - 1) // jnp.maximum(used.sum(), 1)
+    return (used & (stretch == jnp.arange(count)[:, None])).astype(training.dtype)
+
+
+def is_crowded(seen: Survey, training: jax.Array) -> jax.Array:
+    """Say whether some factor may lie mostly within one fold."""
+    sums = stretches(training, _STRETCHES) @ seen.row_leverage
+    fifths = sums[:-3] + sums[1:-2] + sums[2:-1] + sums[3:]
+    return fifths.max() - sums.sum() / 5 > _CROWDED
+
+
+def near_jumps(seen: Survey, training: jax.Array) -> jax.Array:
+    """Mark the rows around a jump in the factors that outweighs all other changes of its kind.
+
+    Only there do the siblings differ much from their shifted or smoothed versions.
+    """
+    steps = jnp.diff(seen.scores, axis=0) * (training[1:] * training[:-1])[:, None]
+    leverage = (steps @ linalg.invert_small(steps.T @ steps) * steps).sum(1)
+    jumps = jnp.pad(leverage > _DOMINANT, 2)
+    return (jumps[:-3] | jumps[1:-2] | jumps[2:-1] | jumps[3:]) & (training > 0)
+
+
+def row_variance(seen: Survey, trusted: jax.Array, training: jax.Array) -> jax.Array:
+    """Return how noisy the series are in each row, relative to the average row."""
+    counted = trusted & (seen.sd > 0)
+    # The cap keeps one series' signal from counting for much.
+    squares = jnp.where(counted, jnp.minimum((seen.residual / seen.own) ** 2, 25), 0)
+    variance = (squares.sum(1) + _ROW_PRIOR) / (counted.sum(1) + _ROW_PRIOR)
+    return divide(variance * training.sum(), training @ variance)
 
 
 def outliers(seen: Survey) -> jax.Array:
