@@ -37,7 +37,7 @@ def pixel_file(path, brightness, drift=0.0, sky=0.0, wings=0.0, telescope="Keple
 
 def test_drift_goes_and_the_transit_stays(tmp_path):
     source, said = pixel_file(tmp_path / "in.fits.gz", 1 - 0.01 * TRANSIT, drift=0.5), []
-    denoise(DenoiseJob(source, tmp_path / "out.fits", masks=["2001:2001.2"]), said.append)
+    denoise(DenoiseJob([source], tmp_path / "out.fits", masks=["2001:2001.2"]), said.append)
     assert "100 cadences; 2 flagged or empty" in said[0]
     assert "3 × 3 at row 4, column 4" in said[1]
     with fits.open(tmp_path / "out.fits") as units:
@@ -57,9 +57,9 @@ def test_a_variable_star_is_refused_and_the_mean_keeps_it(tmp_path, sky):
     brightness = 1 + 0.2 * np.sin(9 * TIME)
     source = pixel_file(tmp_path / "in.fits", brightness, sky=sky, wings=1, telescope="TESS")
     with pytest.raises(LeakError, match="own signal"):
-        denoise(DenoiseJob(source, tmp_path / "out.csv", masks=["2001:2001.2"]))
+        denoise(DenoiseJob([source], tmp_path / "out.csv", masks=["2001:2001.2"]))
     assert not (tmp_path / "out.csv").exists()
-    denoise(DenoiseJob(source, tmp_path / "out.csv", model={"method": "mean"}))
+    denoise(DenoiseJob([source], tmp_path / "out.csv", model={"method": "mean"}))
     curve = pd.read_csv(tmp_path / "out.csv")
     assert np.ptp(curve.flux) > 0.95 * np.ptp(curve.sap_flux)
 
@@ -75,7 +75,7 @@ def test_a_variable_star_is_refused_and_the_mean_keeps_it(tmp_path, sky):
 def test_a_bad_aperture_is_refused(tmp_path, options, message):
     source = pixel_file(tmp_path / "in.fits", np.ones(102))
     with pytest.raises(ValueError, match=message):
-        denoise(DenoiseJob(source, tmp_path / "out.fits", pixels=options))
+        denoise(DenoiseJob([source], tmp_path / "out.fits", pixels=options))
 
 
 @pytest.mark.parametrize("kept", [0, 100, 2880, 20_000])
@@ -83,4 +83,4 @@ def test_a_truncated_file_is_refused(tmp_path, kept):
     source = pixel_file(tmp_path / "in.fits", np.ones(102))
     source.write_bytes(source.read_bytes()[:kept])
     with pytest.raises(ValueError, match="damaged, or not a Kepler"):
-        denoise(DenoiseJob(source, tmp_path / "out.fits"))
+        denoise(DenoiseJob([source], tmp_path / "out.fits"))

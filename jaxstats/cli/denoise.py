@@ -6,19 +6,28 @@ from typing import Annotated, Literal
 import typer
 
 from jaxstats.cli.options import option
-from jaxstats.pipelines.denoising.job import DenoiseJob, PixelOptions, TableOptions
+from jaxstats.pipelines.denoising.job import DenoiseJob, PixelOptions, StarOptions, TableOptions
 
 _Method = Literal["crossfit", "ols", "ridge", "mean", "pca", "kernel"]
 
 
 def denoise(
-    file: Annotated[
-        Path,
-        typer.Argument(metavar="FILE", help="CSV, TSV, Parquet, expression BED or pixel FITS."),
+    files: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="FILE...",
+            help="A CSV, TSV, Parquet, expression BED or pixel FITS file, or many light curves.",
+        ),
     ],
-    out: Annotated[Path, option("FILE", "The same table, or a light curve, corrected.")],
+    out: Annotated[
+        Path, option("PATH", "The same table or a light curve, corrected. For many, a folder.")
+    ],
     plot: Annotated[Path | None, option("FILE", "Draw before and after: PNG, PDF or SVG.")] = None,
     diagnostics: Annotated[Path | None, option("FILE", "A table with a row per series.")] = None,
+    effects: Annotated[
+        Path | None, option("FILE", "A table of each --protect covariate's effects and tests.")
+    ] = None,
+    factors: Annotated[Path | None, option("FILE", "A table of the noise's factors.")] = None,
     target: Annotated[
         list[str] | None, option("COL", "Correct only this series. Repeatable.")
     ] = None,
@@ -29,7 +38,12 @@ def denoise(
     protect: Annotated[
         list[str] | None, option("COL", "A covariate whose effect must stay. Repeatable.")
     ] = None,
-    covariates: Annotated[Path | None, option("FILE", "Where --protect finds them.")] = None,
+    shared: Annotated[
+        list[str] | None, option("COL", "A cause that acts on many series, and stays. Repeatable.")
+    ] = None,
+    covariates: Annotated[
+        Path | None, option("FILE", "Where --protect and --shared find them.")
+    ] = None,
     mask: Annotated[
         list[str] | None, option("START:END", "Times to correct but not fit. Repeatable.")
     ] = None,
@@ -52,8 +66,16 @@ def denoise(
     ] = None,
     quality_mask: Annotated[
         int | None,
-        option("BITS", "Leave out cadences with these flags. Default: any.", min=0, max=2**32),
+        option(
+            "BITS", "Leave out cadences with these flags. Default: the mission's.", min=0, max=2**32
+        ),
     ] = None,
+    min_distance: Annotated[
+        float | None, option("PIXELS", "Between a star and its siblings. Default: 20.", min=0)
+    ] = None,
+    family: Annotated[
+        Literal["gaussian", "poisson"], typer.Option(help="Measurements, or counts.")
+    ] = "gaussian",
     method: Annotated[_Method, typer.Option(help="How to predict the noise.")] = "crossfit",
     penalty: Annotated[float | None, option("X", "Default: chosen by held-out error.")] = None,
     components: Annotated[int | None, option("N", "For pca. Default: chosen likewise.")] = None,
@@ -68,9 +90,17 @@ def denoise(
 
     table = TableOptions(
         layout, time, series, value, keep or (), use or (), target or (), groups, protect or (),
-        covariates, errors,
+        covariates, errors, shared or (), effects, factors,
     )  # fmt: skip
-    pixels = PixelOptions(aperture, margin, quality_mask)
-    model = {"method": method, "penalty": penalty, "components": components}
-    counts = {"lags": lags, "folds": folds, "check_leak": check_leak}
-    run.denoise(DenoiseJob(file, out, plot, diagnostics, mask or (), table, pixels, model | counts))
+    model: dict[str, object] = {
+        "method": method,
+        "family": family,
+        "penalty": penalty,
+        "components": components,
+    }
+    model |= {"lags": lags, "folds": folds, "check_leak": check_leak}
+    job = DenoiseJob(
+        files, out, plot, diagnostics, mask or (), table, PixelOptions(aperture, margin), model,
+        StarOptions(min_distance), quality_mask,
+    )  # fmt: skip
+    run.denoise(job)

@@ -104,7 +104,7 @@ def warn_of_lost_effects(
     if lost.any():
         warnings.warn(
             f"half_sibling: most of the mean effect of the protected "
-            f"{listing([repr(name) for name in itertools.compress(names, lost)])} was removed, since the "
+            f"{listing([*map(repr, itertools.compress(names, lost))])} was removed, since the "
             "siblings show it too. If it is a cause that the series share, and not noise that "
             "goes with it, pass it as shared (--shared).",
             stacklevel=4,

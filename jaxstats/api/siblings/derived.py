@@ -95,6 +95,8 @@ def find_relations(arguments: Mapping[str, Any], names: Labels, sibling_names: L
             harmless.add(found.columns[-1])
             return
         place = _made_from_the_rest(found, values)
+        if siblings is None and len(found.columns) == 2:  # of two copies, the fuller one stays
+            place = int(np.isnan(values[:, found.columns]).sum(0)[::-1].argmax() == 0)
         if place is None or (siblings is not None and found.columns[place] < targets):
             raise ValueError(
                 f"One of {named(found.columns)} is computed from the others, so each would erase "

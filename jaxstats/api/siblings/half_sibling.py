@@ -140,8 +140,8 @@ def _report(statuses: Array, targets: Array, noise: Array, names: Any) -> None:
     left, before = (np.fmax.reduce(x) - np.fmin.reduce(x) for x in (targets - noise, targets))
     if (erased := left < _NOTHING_LEFT * before).any():
         notes.append(
-            f"nothing is left of series {listing(names[erased])}. If a sibling is a copy, "
-            "sum or mean of others, drop it."
+            f"nothing is left of series {listing(names[erased])}, which the others determine. "
+            "If it is a sum or mean of them, drop it."
         )
     for note in notes:
         warnings.warn(f"half_sibling: {note}", stacklevel=4)

@@ -35,7 +35,7 @@ def correct(
         covariates=given.covariates(),
         persistence=panel.persistence,
         pinned=panel.pinned,
-        steadiness=panel.steadiness,
+        steadiness=panel.steadiness if settings.smooth else None,
         own_variance=divide(panel.own_variance, scale**2),
         columns=Z.shape[1] - kinship.first,
         penalty=given.penalty,
@@ -159,9 +159,7 @@ def _in_blocks(
         variance = context.own_variance[first:]
         if wide or settings.method == "kernel":  # the columns are mixtures of siblings
             variance = jnp.full(design.shape[2], divide(variance @ chosen, chosen.sum()))
-        steadiness = (
-            None if panel.steadiness is None else jnp.where(real, panel.steadiness[block], 0)
-        )
+        steadiness = jax.tree.map(lambda every: every[block] * real, context.steadiness)
         own = context._replace(
             weights=rows, counted=trusted, steadiness=steadiness, own_variance=variance
         )

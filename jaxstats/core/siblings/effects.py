@@ -44,7 +44,8 @@ def estimate(
     covariates, values, training = given.covariates(), panel.values, given.training()
     sizes = working.log_sizes(given) if settings.counts else None
     if sizes is not None and panel.scale.depth is not None:
-        values += panel.scale.depth - sizes
+        observed = jnp.where(panel.trusted, given.values, 0) * jnp.exp(-sizes) + working.PSEUDOCOUNT
+        values = jnp.where(panel.trusted, jnp.log(observed), values + panel.scale.depth - sizes)
     factors, _ = find_factors(values, covariates, given.row_weights().mean(1), panel.own_sd)
     found, effects = (training @ factors**2 > 0).sum(), None
     if given.protect is not None:
@@ -84,12 +85,16 @@ def _adjust(
     variance = fits.variance / jnp.maximum(1 - leverage, 0.01)
     variance, freedom = _moderate(variance, fits.freedom, usable, unit, fits.trend)
 
+    # Error in the loadings shrinks the change that is found, and so hides part of its cost.
+    blur = jnp.diagonal(fits.inverse)[:, known:].T * variance * fits.inflation[known:]
+    sharpness = jnp.clip(1 - divide(blur @ precision, fits.slopes[known:] ** 2 @ precision), 0.3, 1)
+
     def one(_: None, column: jax.Array) -> tuple[None, tuple[jax.Array, ...]]:
         slopes, inverse = fits.slopes[column], fits.inverse[column]
         scaled = variance * fits.inflation[column]
 
         def own_variance(change: jax.Array) -> jax.Array:
-            change = change[-factors:]
+            change = change[-factors:] / jnp.sqrt(sharpness)[:, None]
             spread = (fits.inverse[known:, known:] * change * change[:, None]).sum((0, 1))
             return scaled * (inverse[column] - 2 * (inverse[known:] * change).sum(0) + spread)
 

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxstats.core import linalg
-from jaxstats.core.numerics import divide
+from jaxstats.core.numerics import divide, root_or_zero
 from jaxstats.core.siblings import features, filters, folds, levels, spectra
 from jaxstats.core.siblings.inputs import SiblingSettings
 from jaxstats.core.siblings.least_squares import beyond
@@ -74,8 +74,7 @@ def regress(
     split = folds.split(context.weights, settings, context.persistence, pinned)
     rows = (context.weights > 0).sum()
     weights = context.weights * divide(rows.astype(X.dtype), context.weights.sum())
-    steadiness = context.steadiness if settings.smooth else None
-    whiten = levels.whitener(weights, steadiness, features.is_slow(context.persistence))
+    whiten = levels.whitener(weights, context.steadiness, features.is_slow(context.persistence))
     basis = whiten(context.covariates)
     A = beyond(whiten(X), basis)
     B = A if targets is None else beyond(whiten(targets), basis)
@@ -179,7 +178,9 @@ def _error_sources(
         passed_on -= context.own_variance * (itself * (overlap @ itself)).sum(1).mean(0)
         slopes -= (vectors * itself[:, None]).sum(2)
     rows, own = split.kept.sum(1, keepdims=True), jnp.diagonal(moments, axis1=1, axis2=2)
-    blurred = jnp.where(spectrum.squares > 0, divide(own * (rows + context.columns), spectrum.squares), 1)
+    blurred = jnp.where(
+        spectrum.squares > 0, divide(own * (rows + context.columns), spectrum.squares), 1
+    )
     shared = jnp.maximum(1 - blurred, 0)
     # The best slope on a factor that the siblings blur is shrunk, and so leaves some of it in.
     clear = spectrum.squares > _CLEAR * own * (root_or_zero(rows) + context.columns**0.5) ** 2

@@ -96,6 +96,7 @@ def _summarise(
     spread = divide(varies @ (own - average) ** 2, varies.sum())
     trust = jnp.clip(1 - divide(divide(1, freedom), spread), 0, 1)
     persistence = jnp.maximum(average + trust * (own - average), 0)
+    persistence *= 1 + divide(5, freedom)  # which a short series understates
     regressors = autocorrelation(design * (weights > 0).any(1, keepdims=True))
     inflation = serial_inflation(regressors[:, None], persistence)
     return SeriesFits(slopes, inverse, variance, freedom, inflation, trend)

@@ -15,7 +15,7 @@ _EXACT_UP_TO = 64
 _STRETCHES = 20
 _CROWDED = 0.3  # of one factor: how much more than its share a fifth of the rows may hold
 _DOMINANT = 0.4  # a leverage
-_ROW_PRIOR = 30  # in series: the weight of the belief that a row is as noisy as any other
+ROW_PRIOR = 30  # in series: the weight of the belief that a row is as noisy as any other
 _GEOMETRIC_MEAN = 0.53  # of |z|, for a standard normal z
 
 
@@ -123,7 +123,7 @@ def row_variance(seen: Survey, trusted: jax.Array, training: jax.Array) -> jax.A
     counted = trusted & (seen.sd > 0)
     # The cap keeps one series' signal from counting for much.
     squares = jnp.where(counted, jnp.minimum((seen.residual / seen.own) ** 2, 25), 0)
-    variance = (squares.sum(1) + _ROW_PRIOR) / (counted.sum(1) + _ROW_PRIOR)
+    variance = (squares.sum(1) + ROW_PRIOR) / (counted.sum(1) + ROW_PRIOR)
     return divide(variance * training.sum(), training @ variance)
 
 

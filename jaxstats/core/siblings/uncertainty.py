@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 
 from jaxstats.core.compiling import kernel
-from jaxstats.core.siblings.latent import find_factors
 from jaxstats.core.numerics import divide, root_or_zero
 from jaxstats.core.siblings.gaps import Panel
 from jaxstats.core.siblings.inputs import SiblingData
+from jaxstats.core.siblings.latent import find_factors
 from jaxstats.core.siblings.least_squares import autocorrelation, fit_each, serial_inflation
 
 _MOST_FROM_SLOPES = 0.5  # of the residual's variance
@@ -29,7 +29,11 @@ def with_own_variances(given: SiblingData, panel: Panel) -> Panel:
     _, variance = find_factors(panel.values, given.covariates(), weights, panel.own_sd)
     # Stand-ins have no variation of their own.
     training = given.training()
-    return panel._replace(own_variance=divide(variance * training.sum(), training @ panel.trusted.astype(variance.dtype)))
+    return panel._replace(
+        own_variance=divide(
+            variance * training.sum(), training @ panel.trusted.astype(variance.dtype)
+        )
+    )
 
 
 def of_mean(given: SiblingData, panel: Panel) -> jax.Array:
@@ -50,8 +54,6 @@ def standard_error(
     sources: ErrorSources, noise: jax.Array, given: SiblingData, panel: Panel
 ) -> jax.Array:
     """Return the standard error of every cell of `noise`, on the working scale."""
-    assert panel.row_leverage is not None
-    assert panel.row_variance is not None
     kinship, count, design = given.kinship, given.kinship.targets, given.covariates()
     counted = ((given.row_weights() > 0) & panel.trusted[:, :count]).astype(noise.dtype)
     noise, residual = (
@@ -70,10 +72,17 @@ def standard_error(
     lacking = divide(
         kinship.total((panel.sd > 0).astype(noise.dtype)[None]), kinship.total(information)
     )
-    training = given.training()
-    extremity = divide(panel.row_leverage * training.sum(), training @ panel.row_leverage)
-    rows = jnp.maximum(lacking, 1) * panel.row_variance[:, None]
+    noisiness, extremity = by_row(panel, given.training())
+    rows = jnp.maximum(lacking, 1) * noisiness[:, None]
     return root_or_zero(passed_on * rows + variance * slopes * extremity[:, None])
+
+
+def by_row(panel: Panel, training: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Return the factors by which each row has more of the two errors than the average row."""
+    assert panel.row_leverage is not None
+    assert panel.row_variance is not None
+    leverage = panel.row_leverage + 1e-9
+    return panel.row_variance, divide(leverage * training.sum(), training @ leverage)
 
 
 def _ratio(found: jax.Array, expected: jax.Array) -> jax.Array:

@@ -1,4 +1,4 @@
-"""What the user asks of a denoising run, and what its two kinds of input give back."""
+"""What the user asks of a denoising run, and what a table or a pixel file gives back."""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
@@ -24,22 +24,31 @@ class TableOptions:
     protect: Sequence[str] = ()
     covariates: Path | None = None
     errors: str | None = None
+    shared: Sequence[str] = ()
+    effects: Path | None = None
+    factors: Path | None = None
 
 
 @dataclasses.dataclass(frozen=True)
 class PixelOptions:
-    """Which pixels and cadences of a pixel file to use."""
+    """Which pixels of a pixel file to use."""
 
     aperture: str | None = None
     margin: int | None = None
-    quality_mask: int | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class StarOptions:
+    """Which of many stars are siblings."""
+
+    min_distance: float | None = None  # in pixels
 
 
 @dataclasses.dataclass(frozen=True)
 class DenoiseJob:
     """One run."""
 
-    source: Path
+    sources: Sequence[Path]  # one table or pixel file, or many light curves
     out: Path
     plot: Path | None = None
     diagnostics: Path | None = None
@@ -47,6 +56,13 @@ class DenoiseJob:
     table: TableOptions = TableOptions()
     pixels: PixelOptions = PixelOptions()
     model: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # for `half_sibling`
+    stars: StarOptions = StarOptions()
+    quality_mask: int | None = None
+
+    @property
+    def source(self) -> Path:
+        """The only input."""
+        return self.sources[0]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,6 +71,7 @@ class Corrected:
 
     fit: "HalfSiblingFit[Any]"
     time: Any  # for the plot
+    points: Any  # the labels of its rows
     write: Callable[[Path], None]
 
 

@@ -9,11 +9,14 @@ import pandas as pd
 import pyarrow as pa
 import scipy.ndimage
 
-from jaxstats.api.siblings.half_sibling import half_sibling
+from jaxstats.api.siblings.half_sibling import fit_series
 from jaxstats.api.siblings.leak import refuse_leak
-from jaxstats.io.pixels import PixelFile, is_fits, read_pixel_file, write_light_curve
+from jaxstats.io.light_curves import corrected_columns, write_light_curve
+from jaxstats.io.missions import is_fits
+from jaxstats.io.pixels import PixelFile, read_pixel_file
 from jaxstats.io.tables import Table, check_table_name, write_table
 from jaxstats.pipelines.denoising.job import Corrected, DenoiseJob
+from jaxstats.pipelines.denoising.sky import sky_in_aperture
 from jaxstats.pipelines.denoising.timeline import masked
 from jaxstats.runner.progress import Say
 
@@ -26,15 +29,12 @@ def denoise_pixels(job: DenoiseJob, say: Say) -> Corrected:
     if not is_fits(job.out):
         check_table_name(job.out)
     options, source = job.pixels, read_pixel_file(job.source)
-    collected = np.isfinite(source.flux).any(0)
-    flags = source.quality.astype(int) & (
-        -1 if options.quality_mask is None else options.quality_mask
-    )
-    good = (flags == 0) & np.isfinite(source.time) & (np.nan_to_num(source.flux) != 0).any((1, 2))
+    good = source.usable(job.quality_mask) & (np.nan_to_num(source.flux) != 0).any((1, 2))
     if not good.any():
         raise ValueError(f"{job.source} has no unflagged images. Try --quality-mask 0.")
     say(f"{job.source}: {good.sum():,} cadences; {(~good).sum():,} flagged or empty left out")
     flux = source.flux[good]
+    collected = np.isfinite(flux).any(0)
     aperture = _aperture(source, flux, options.aperture, say) & collected
     margin = _MARGIN if options.margin is None else options.margin
     distance = scipy.ndimage.distance_transform_cdt(~aperture, "chessboard")
@@ -51,33 +51,43 @@ def denoise_pixels(job: DenoiseJob, say: Say) -> Corrected:
     if job.masks:
         model["mask"] = masked(time, job.masks)
         say(f"Masked: {model['mask'].sum():,} cadences, corrected but not fitted")
+    sky = _sky(source, flux, aperture, outside, say)
     if model.get("method") == "mean":  # the background of one pixel, for each in the aperture
         siblings *= aperture.sum()
     check_leak = model.pop("check_leak", True)
-    fit = half_sibling(pd.Series(raw, name="flux"), siblings, check_leak=False, **model)
+    # The siblings predict the sky's changes, so only its level need come off.
+    target = pd.Series(raw - sky[np.isfinite(raw)].mean(), name="flux")
+    fit = fit_series(target, siblings, check_leak=False, extras=["signal_se"], **model)
     if check_leak:
         refuse_leak(raw, fit.noise.to_numpy(), siblings, pixels=True)
 
     error = np.linalg.norm(source.error[good][:, aperture].astype(np.float64), axis=1)
-    columns = {
-        "TIME": time.to_numpy(),
-        "CADENCENO": source.cadence[good],
-        "FLUX": fit.signal.to_numpy(),
-        "FLUX_ERR": error,
-        "SAP_FLUX": raw,
-        "SAP_FLUX_ERR": error,
-        "SAP_QUALITY" if source.header.get("TELESCOP") == "Kepler" else "QUALITY": source.quality[
-            good
-        ],
-    }
+    columns = corrected_columns(
+        source, good, raw - sky, error, fit.signal.to_numpy(), fit.signal_se.to_numpy()
+    )
     if is_fits(job.out):
-        return Corrected(fit, time, functools.partial(write_light_curve, columns, aperture, source))
+        return Corrected(
+            fit, time, time, functools.partial(write_light_curve, columns, aperture, source)
+        )
     table = Table(Path(), pa.table({name.lower(): values for name, values in columns.items()}))
-    return Corrected(fit, time, functools.partial(write_table, table))
+    return Corrected(fit, time, time, functools.partial(write_table, table))
+
+
+def _sky(
+    source: PixelFile, flux: np.ndarray, aperture: np.ndarray, outside: np.ndarray, say: Say
+) -> np.ndarray:
+    if not source.holds_sky:
+        return np.zeros(len(flux))
+    sky, crowded = sky_in_aperture(flux, aperture, outside)
+    if crowded and source.telescope == "Kepler":  # which is why the mission took none off either
+        say("Sky: left in, since stars fill the image. Depths are shares of all the light")
+        return np.zeros(len(flux))
+    say(f"Sky: subtracted, {sky.mean():,.4g} {source.unit or 'counts'} in the aperture")
+    return sky
 
 
 def _aperture(source: PixelFile, flux: np.ndarray, wanted: str | None, say: Say) -> np.ndarray:
-    if wanted is None and source.pipeline_aperture.any():
+    if wanted is None and source.pipeline_aperture.any() and not source.pipeline_aperture.all():
         say(f"Aperture: the file's own, of {source.pipeline_aperture.sum()} pixels")
         return source.pipeline_aperture
     height, width = flux.shape[1:]

@@ -40,7 +40,7 @@ def assign(table: Table, options: TableOptions) -> Roles:
     numeric = set(table.numeric)
     used = {table.find(name) for name in (*options.use, options.value) if name}
     named = [*options.keep, options.series, options.errors]
-    named += [] if options.covariates else options.protect
+    named += [] if options.covariates else [*options.protect, *options.shared]
     kept = {table.find(name) for name in named if name}
     kept |= {*table.names} & {options.groups}
     roles = Roles([table.find(options.time)] if options.time else [], [], [])

@@ -1,6 +1,7 @@
 """Denoise a table."""
 
 import functools
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,7 @@ def denoise_table(job: DenoiseJob, say: Say) -> Corrected:
     lacking = f"{job.source} has no series"
     targets = [find_name(name, layout.series.tolist(), lacking) for name in options.target]
     chosen = np.flatnonzero(layout.series.isin(targets or layout.series))
-    model = {**job.model, "protect": _protected(layout, options, say)}
+    model = {**job.model, **_covariates(layout, options, say)}
     groups = _groups(layout, options, say)
     if job.masks:
         model["mask"] = masked(_mask_times(layout), job.masks)
@@ -39,7 +40,9 @@ def denoise_table(job: DenoiseJob, say: Say) -> Corrected:
         errors = layout.spread(layout.table.find(options.errors))[:, chosen]
         if not (errors[Y.iloc[:, chosen].notna()] > 0).all():
             raise ValueError(f"--errors {options.errors}: every value needs an error above 0.")
-        model["weights"] = np.where(errors > 0, errors, np.inf) ** -2.0
+        model["weights"] = (
+            np.nanmin(errors[errors > 0]) / np.where(errors > 0, errors, np.inf)
+        ) ** 2
 
     pa.default_memory_pool().release_unused()  # what parsing took, before the fit takes its own
     if not targets:
@@ -54,7 +57,7 @@ def denoise_table(job: DenoiseJob, say: Say) -> Corrected:
             model["allowed"] = labels[chosen, None] != np.delete(labels, chosen)
         fit = half_sibling(Y.iloc[:, chosen], siblings, **model)
     table = layout.holding(fit.signal.to_numpy(), chosen)
-    return Corrected(fit, layout.times, functools.partial(write_table, table))
+    return Corrected(fit, layout.times, layout.points, functools.partial(write_table, table))
 
 
 def _mask_times(layout: SeriesTable) -> pd.Index:
@@ -96,26 +99,39 @@ def _read_groups(path: Path) -> pd.Series:
     return pd.Series(pairs[1].to_numpy(), pairs[0], name=f"second column of {path}")
 
 
-def _protected(layout: SeriesTable, options: TableOptions, say: Say) -> pd.DataFrame | None:
-    if not options.protect:
-        if options.covariates:
-            raise ValueError("--covariates needs --protect, to name those whose effect must stay.")
-        return None
-    if options.covariates:
-        table = read_table(options.covariates)
+def _covariates(layout: SeriesTable, options: TableOptions, say: Say) -> dict[str, pd.DataFrame]:
+    wanted = {"protect": options.protect, "shared": options.shared}
+    if options.covariates and not any(wanted.values()):
+        raise ValueError(
+            "--covariates needs --protect or --shared, to name those whose effect must stay."
+        )
+    found = {
+        role: _read_covariates(role, names, layout, options.covariates)
+        for role, names in wanted.items()
+        if names
+    }
+    for role, frame in found.items():
+        say(f"{'Protected' if role == 'protect' else 'Shared causes'}: {listing(list(frame))}")
+    return found
+
+
+def _read_covariates(
+    role: str, names: Sequence[str], layout: SeriesTable, path: Path | None
+) -> pd.DataFrame:
+    if path:
+        table = read_table(path)
         known = by_sample(table, layout.points.tolist())
         lacking = f"{table.path} has no covariate"
-        columns = [known[find_name(name, list(known.columns), lacking)] for name in options.protect]
+        columns = [known[find_name(name, list(known.columns), lacking)] for name in names]
     else:
         table = layout.table
-        columns = [layout.along(0, table.find(name)) for name in options.protect]
-    protect: dict[Any, Any] = {}
+        columns = [layout.along(0, table.find(name)) for name in names]
+    found: dict[Any, Any] = {}
     for text in columns:
         values, other = cells.numbers(pa.array(text, pa.string()), table.decimal)
         missing = text.isin(_ABSENT).to_numpy() if other.any() else np.isnan(values)
         if missing.any() or 0 < other.sum() < len(text) / 2:
             point = text.index[missing if missing.any() else other][0]
-            raise ValueError(f"--protect {text.name} has no usable value at {point!r}. Fill it in.")
-        protect[text.name] = text.to_numpy() if other.any() else values
-    say(f"Protected: {listing(list(protect))}")
-    return pd.DataFrame(protect)
+            raise ValueError(f"--{role} {text.name} has no usable value at {point!r}. Fill it in.")
+        found[text.name] = text.to_numpy() if other.any() else values
+    return pd.DataFrame(found)
