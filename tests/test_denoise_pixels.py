@@ -46,7 +46,8 @@ def test_drift_goes_and_the_transit_stays(tmp_path):
         assert units[1].header["BJDREFI"] == 2454833
         assert (units["APERTURE"].data == 3).sum() == 9
     np.testing.assert_array_equal(curve["TIME"], np.delete(TIME, [10, 20]))
-    np.testing.assert_allclose(curve["FLUX_ERR"], 3)
+    np.testing.assert_allclose(curve["SAP_FLUX_ERR"], 3)
+    assert (curve["FLUX_ERR"] > 3).all()
     flux, inside = curve["FLUX"], TRANSIT[curve["CADENCENO"]]
     assert 1 - flux[inside].mean() / flux[~inside].mean() == pytest.approx(0.01, rel=0.05)
     assert flux[~inside].std() < curve["SAP_FLUX"][~inside].std() / 10
@@ -62,6 +63,51 @@ def test_a_variable_star_is_refused_and_the_mean_keeps_it(tmp_path, sky):
     denoise(DenoiseJob([source], tmp_path / "out.csv", model={"method": "mean"}))
     curve = pd.read_csv(tmp_path / "out.csv")
     assert np.ptp(curve.flux) > 0.95 * np.ptp(curve.sap_flux)
+
+
+def as_early_cutout(units):
+    units[0].header.rename_keyword("TELESCOP", "MISSION")
+    units[1].data["CADENCENO"] = 0
+    units[2].data = np.full((9, 9), 3.0)
+
+
+def as_tica_cutout(units):
+    units[1].columns["FLUX"].unit = "e-"
+    units[1].data["FLUX_ERR"] = 0
+
+
+def as_early_kepler(units):
+    units[0].header["TELESCOP"] = "Kepler"
+    units[1].header["BACKAPP"] = False
+    units[1].columns.change_name("TIME", "T")
+    units[1].data["QUALITY"][30:90] = 128
+    del units[2]
+
+
+@pytest.mark.parametrize("vintage", [as_early_cutout, as_tica_cutout, as_early_kepler])
+def test_every_vintage_loses_its_sky_and_keeps_its_unit_and_harmless_flags(tmp_path, vintage):
+    sky = (3000 + 100 * np.cos(TIME))[:, None, None] * np.linspace(0.9, 1.1, 9)
+    source = pixel_file(tmp_path / "a.fits", 1 - 0.02 * TRANSIT, sky=sky, telescope="TESS")
+    with fits.open(source) as units:
+        units[1].data["QUALITY"][30:90] = 64
+        vintage(units)
+        units.writeto(tmp_path / "in.fits")
+    denoise(DenoiseJob([tmp_path / "in.fits"], tmp_path / "out.fits", masks=["2001:2001.2"]))
+    curve = fits.getdata(tmp_path / "out.fits")
+    np.testing.assert_array_equal(curve["CADENCENO"], np.delete(np.arange(102), [10, 20]))
+    inside = TRANSIT[curve["CADENCENO"]]
+    for flux in curve["FLUX"], curve["SAP_FLUX"]:
+        assert 1 - flux[inside].mean() / flux[~inside].mean() == pytest.approx(0.02, rel=0.03)
+    assert np.median(curve["FLUX_ERR"]) == pytest.approx(curve["FLUX"][~inside].std(), rel=0.3)
+    assert curve.columns["FLUX_ERR"].unit == ("e-" if vintage is as_tica_cutout else None)
+
+
+def test_flux_that_the_mission_freed_of_sky_stays_as_it_is(tmp_path):
+    source = pixel_file(tmp_path / "in.fits", np.ones(102), sky=50)
+    fits.setval(source, "BACKAPP", value=True, ext=1)
+    denoise(DenoiseJob([source], tmp_path / "out.csv", masks=["2001:2001.2"]))
+    expected = np.delete(fits.getdata(source)["FLUX"][:, 3:6, 3:6].sum((1, 2)), [10, 20])
+    np.testing.assert_allclose(pd.read_csv(tmp_path / "out.csv").sap_flux, expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -156,6 +156,28 @@ def test_target_groups_protect_mask_and_errors_reach_the_model(weights, rng):
         np.testing.assert_array_equal(out[NAMES[1:]], weights[NAMES[1:]])
 
 
+def test_a_column_in_other_units_does_not_erase_its_source(weights):
+    weights.assign(a_lb=(2.20462 * weights.a).round(1)).to_csv("in.csv")
+    with pytest.warns(UserWarning, match="'a_lb' is a copy of 'a'"):
+        denoise("in.csv --out out.csv")
+    out = pd.read_csv("out.csv")
+    np.testing.assert_allclose(out[NAMES], half_sibling(weights).signal)
+    np.testing.assert_allclose(out.a_lb, 2.20462 * out.a, atol=0.2)
+
+
+def test_counts_shared_causes_effects_and_factors_reach_the_model(weights):
+    counts, known = weights.round().clip(0), {"arm": ["old", "new"] * 10, "heat": np.arange(20) % 7}
+    counts.assign(**known).to_csv("in.csv")
+    line = "--family poisson --protect arm --shared heat --effects e.csv --factors f.csv"
+    denoise(f"in.csv --out out.csv {line}")
+    arm = pd.Series(known["arm"], counts.index, name="arm")
+    fit = half_sibling(counts, family="poisson", protect=arm, shared=known["heat"])
+    np.testing.assert_allclose(pd.read_csv("out.csv")[NAMES], fit.signal)
+    pd.testing.assert_frame_equal(pd.read_csv("e.csv", index_col=[0, 1]), fit.effects)
+    assert fit.effects.index[0] == ("a", "arm=old")
+    np.testing.assert_allclose(pd.read_csv("f.csv", index_col="week"), fit.factors)
+
+
 def test_text_that_a_spreadsheet_would_run_stays_text(weights):
     weights.rename(columns={"a": "=1+1"}).assign(note="@SUM(A1)", start=-5).to_csv("in.csv")
     denoise("in.csv --out out.csv")
@@ -196,6 +218,7 @@ LONG = "week,who,kg\n" + "".join(
         (str, "--mask soon", "not a stretch of week"),
         (str, "--target z", "has no series 'z'"),
         (str, "--aperture 1,1", "does not apply to a table"),
+        (str, "--effects e.csv", "needs --protect"),
         (str, "--out in.csv", "would be lost"),
         (str, "--out out.xlsx", "end the name of a table"),
         (str, "--plot nowhere/p.png", "folder that exists"),

@@ -121,7 +121,9 @@ def test_kernel_removes_noise_that_no_line_can(rng):
 @given(st.integers(0, 10**6), st.sampled_from(["crossfit", "ols"]))
 def test_signal_keeps_the_mean_and_ignores_units_offsets_and_order(seed, method):
     rng = np.random.default_rng(seed)
-    (_, Y), units = simulate(rng), 10.0 ** rng.integers(-5, 6, SERIES)
+    # Equal loadings are a fact about units, so these series start with unequal ones.
+    Y = simulate(rng)[1] * np.geomspace(1, 1000, SERIES)
+    units = 10.0 ** rng.integers(-5, 6, SERIES) * 10.0 ** rng.choice([-250, 0, 250])
     out, order = half_sibling(Y, method=method), rng.permutation(SERIES)
     np.testing.assert_allclose(out.signal + out.noise, Y)
     np.testing.assert_allclose(out.signal.mean(0), Y.mean(0))
@@ -162,9 +164,10 @@ def test_an_outlier_stays_in_its_own_series(rng):
 def test_constant_and_copied_series_do_not_spoil_the_others(rng):
     own, Y = simulate(rng)
     Y[:, 0], Y[:, 1] = 3.0, Y[:, 2]
-    signal = half_sibling(Y).signal
+    with pytest.warns(UserWarning, match="series 2 is a copy of series 1"):
+        signal = half_sibling(Y).signal
     np.testing.assert_array_equal(signal[:, 0], 3.0)
-    assert error(signal[:, 3:], own[:, 3:]) < 0.3
+    assert error(signal[:, 2:], own[:, 2:]) < 0.3
 
 
 def test_masked_rows_are_corrected_and_never_fitted(rng):
@@ -232,6 +235,9 @@ def test_siblings_that_hold_the_targets_own_light_are_refused(rng):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
+        ({"family": "binomial"}, "family must be one of"),
+        ({"family": "poisson", "Y": -np.eye(9)}, "negative at index"),
+        ({"shared": ["a", None] * 30}, "shared has missing values"),
         ({"method": "lasso"}, "must be one of"),
         ({"method": "ols", "penalty": 1}, "has no penalty"),
         ({"components": 2}, 'belongs to method "pca"'),

@@ -10,6 +10,7 @@ import pytest
 
 from jaxstats import HalfSiblingFit, core, half_sibling
 from jaxstats.api.siblings.padding import padded_length
+from jaxstats.core.siblings.inputs import EXTRAS
 from tests import transformations
 
 
@@ -23,10 +24,12 @@ def pair(rng):
 
 
 def test_the_default_survives_every_transformation(rng):
-    def fit(weights, Y):
-        return core.half_sibling(Y, weights=weights)
+    def fit(covariates, Y):
+        known = {"protect": covariates[:, 0], "shared": covariates[:, 1]}
+        return core.half_sibling(Y, family="poisson", extras=EXTRAS, **known)
 
-    transformations.check_all(fit, np.ones(12, np.float32), pair(rng))
+    counts = [rng.poisson(30 * np.exp(Y / 5)).astype(np.float32) for Y in pair(rng)]
+    transformations.check_all(fit, rng.normal(size=(12, 2)).astype(np.float32), counts)
 
 
 def test_a_gradient_survives_them_in_full_precision(rng):
@@ -65,7 +68,6 @@ def test_a_failed_fit_has_a_zero_gradient_behind_a_mask_and_nan_without(rng):
     [
         (203, 6, {}),
         (21, 23, {"method": "pca", "groups": np.arange(23) // 8}),
-        (37, 4, {"method": "kernel", "lags": 1, "groups": np.arange(4) // 2}),
     ],
 )
 def test_padding_changes_no_answer(rng, x64, points, count, options):

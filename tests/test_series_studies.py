@@ -29,7 +29,7 @@ def scores(study, label, count, **options):
 @pytest.mark.parametrize(
     ("label", "count", "most", "least_kept"),
     [
-        ("10 series, 20 points", 500, 550, 0.95),
+        ("10 series, 20 points", 500, 450, 0.95),
         ("20 series, 20 points", 300, 400, 0.95),
         ("200 series, 20 points", 100, 275, 0.95),
         ("10 series, 20 points, two sources", 1000, 1200, 0.95),
@@ -41,6 +41,14 @@ def test_the_default_meets_its_targets(label, count, most, least_kept):
     error, kept = scores("halfsib-quality", label, count)
     assert error <= most
     assert kept >= least_kept
+
+
+@pytest.mark.parametrize("noise", ["a glitch", "a step", "a settling ramp"])
+def test_confined_noise_goes_as_well_as_by_least_squares(noise):
+    condition = "halfsib-quality", f"20 series, 500 points, {noise}", 5
+    error, kept = scores(*condition)
+    assert error < 1.5 * scores(*condition, method="ols")[0]
+    assert kept > 0.98
 
 
 def test_groups_keep_what_a_shared_diet_does():

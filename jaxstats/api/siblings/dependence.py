@@ -15,6 +15,7 @@ _LEAST_FREEDOM = 3
 _SLACK = 3  # times the variance of rounding
 _FINEST = 1e-6  # of a column's sd: what arithmetic in single precision may leave
 _UNLIKE = 0.1  # of the usual residual variance. If all agree within rounding, all are just coarse
+_COARSE = 2  # steps of rounding in a column's typical deviation
 _CHANCE = 1e-3
 _SKETCH, _BLOCK = 24, 256
 _MOST_TERMS = 1000
@@ -37,7 +38,7 @@ def copies(values: Array) -> Iterator[Dependence]:
     sketch = np.random.default_rng(0).normal(size=(_SKETCH, len(rows))) @ Z
     # Copies lie side by side in any order by one projection, so only neighbours are compared.
     order = np.argsort(np.abs(sketch[0]))
-    order, seen = order[Z[:, order].any(0)], set()
+    order, seen = order[_varied(sample)[order]], set()
     for start in range(0, max(len(order) - _BLOCK, 1), _BLOCK):
         block = order[start : start + 2 * _BLOCK]
         if len(block) < 2:
@@ -91,6 +92,12 @@ def first_sum(values: Array) -> Dependence | None:
     return None
 
 
+def _varied(values: Array) -> Array:
+    """Mark the columns that leave their least value often enough to be told from chance."""
+    varied: Array = (values > np.fmin.reduce(values)).sum(0) > _LEAST_FREEDOM
+    return varied
+
+
 def _unexplained(sample: Array, Z: Array) -> Array:
     """Return 1 - r² of every pair, each on the rows that both have."""
     known = ~np.isnan(sample)
@@ -117,12 +124,15 @@ def _confirmed(values: Array, columns: Array) -> Dependence | None:
     if freedom < _LEAST_FREEDOM:
         return None
     Z, length = _standardised(known)
-    # Columns that are nearly always at one value agree by chance.
-    if ((known != np.median(known, 0)).sum(0) < _LEAST_FREEDOM + 1).any():
+    typical = np.median(known, 0)
+    if ((known != typical).sum(0) <= _LEAST_FREEDOM).any():  # so few values agree by chance
         return None
     _, singular, vectors = np.linalg.svd(Z, full_matrices=False)
     weights = vectors[-1] / length
-    rounding = ((weights * _resolution(known)) ** 2).sum() / 12
+    resolution = _resolution(known)
+    rounding = ((weights * resolution) ** 2).sum() / 12
+    # Small counts with one outlier in common are alike, but not because either was computed.
+    rounding *= (np.median(np.abs(known - typical), 0) > _COARSE * resolution).all()
     allowed = min(_SLACK * rounding * freedom, _beyond_chance(freedom, values.shape[1] ** 2))
     exact = singular[-1] ** 2 <= max(allowed, _FINEST**2)
     return Dependence(columns, weights / np.abs(weights).max()) if exact else None
@@ -149,9 +159,8 @@ def _resolution(values: Array) -> Array:
     steps = 10.0 ** (np.floor(np.log10(largest)) - np.arange(13)[:, None, None])
     multiples = sizes / steps
     whole = np.abs(multiples - multiples.round()) <= np.minimum(bit * multiples, 0.02)
+    places = np.where(whole, steps, 0).max(0)
     # A quantile, because some values end in zeros and small ones may have more decimals.
-    decimal = np.quantile(np.where(whole, steps, 0).max(0), 0.25, 0, method="lower")
-    resolution: Array = np.maximum(
-        np.where(sizes.all(0), decimal, np.where(whole, steps, 0).max(0).min(0)), bit * largest
-    )
+    decimal = np.where(sizes.all(0), np.quantile(places, 0.25, 0, method="lower"), places.min(0))
+    resolution: Array = np.maximum(decimal, bit * largest)
     return resolution

@@ -100,7 +100,8 @@ def find_relations(arguments: Mapping[str, Any], names: Labels, sibling_names: L
         if place is None or (siblings is not None and found.columns[place] < targets):
             raise ValueError(
                 f"One of {named(found.columns)} is computed from the others, so each would erase "
-                "the others' signal. Drop the one that was not measured (--keep NAME)."
+                "the others' signal. Drop the one that was not measured (--keep NAME), or if they "
+                "are shares of a total, pass the amounts."
             )
         others = np.arange(len(found.columns)) != place
         weights = -found.weights[others] / found.weights[place]

@@ -36,16 +36,17 @@ def blend(noise: jax.Array, given: SiblingData, panel: Panel) -> tuple[jax.Array
     )
     own_sd, design = panel.own_sd[:count], given.covariates()
     mean = jnp.clip(mean, -_HOPELESS * own_sd, _HOPELESS * own_sd)
-    weights = given.row_weights() * panel.trusted[:, :count]
+    weights, trusted = given.row_weights(), panel.trusted[:, :count]
 
     def log_error(predicted: jax.Array) -> jax.Array:
         left = (changes[:, :count] - predicted) * divide(1, own_sd)
-        left -= design @ fit_each(design, left, weights)[0]
-        return jnp.log(training @ (weights * left**2) + jnp.finfo(left.dtype).eps)
+        if design.shape[1] > 1 or weights.shape[1] > 1 or given.weights is not None:
+            left -= design @ fit_each(design, left, weights * trusted)[0]
+        return jnp.log(training @ (weights * trusted * left**2) + jnp.finfo(left.dtype).eps)
 
     varies = own_sd > 0
     gain = jnp.where(varies, log_error(noise) - log_error(mean), 0)
     others = divide(bounded(gain).sum() - bounded(gain), jnp.maximum(varies.sum() - 1, _WITNESSES))
-    points = training @ (weights > 0).astype(training.dtype)
+    points = training @ ((weights > 0) & trusted).astype(training.dtype)
     share = varies * jax.nn.sigmoid(points / 2 * (gain + _WITNESSES * others))
     return noise + share * (mean - noise), share

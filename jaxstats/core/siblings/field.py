@@ -23,6 +23,7 @@ from jaxstats.core.siblings.skipping import when
 
 _COMPONENTS = 24
 _ROUNDS = 4
+_PERVASIVE = 0.4  # the typical squared loading, as a share of their mean
 _UPPER_QUARTILE = 1.32  # of the square of a standard normal
 _SETTINGS = SiblingSettings(
     "crossfit", 20, smooth=True, robust=True, pins=True, standard_errors=True
@@ -67,7 +68,9 @@ def _reduce(panel: Panel, training: jax.Array) -> Field:
     def decompose(scale: jax.Array) -> tuple[jax.Array, jax.Array]:
         squares, vectors = spectra.of_rows(Z * scale * weights[:, None], rank)
         spread = jnp.quantile(vectors**2, 0.75, axis=1) / _UPPER_QUARTILE
-        return squares, vectors * (squares * spread * series > rows / 2)[:, None]
+        return squares, vectors * (
+            (spread * series > _PERVASIVE) | (squares * spread * series > 2 * chance)
+        )[:, None]
 
     def rescale(_: int, scale: jax.Array) -> jax.Array:
         squares, vectors = decompose(scale)

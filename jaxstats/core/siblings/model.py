@@ -128,7 +128,11 @@ def half_sibling(
     )
     settings = _with_defaults(chosen, given, time - new_rows, robust)
     latent = "factors" in extras or "effects" in extras
-    return guard_derivatives(lambda given: _solve(given, settings, latent), jax.device_put(given))
+    if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(given)):
+        return _solve(
+            dataclasses.replace(given, values=jax.device_put(given.values)), settings, latent
+        )
+    return guard_derivatives(lambda given: _solve(given, settings, latent), given)
 
 
 def _library(value: Any) -> Any:
@@ -160,6 +164,8 @@ def _solve(given: SiblingData, settings: SiblingSettings, latent: bool) -> HalfS
 def _regress(given: SiblingData, panel: gaps.Panel, settings: SiblingSettings) -> HalfSiblingResult:
     if settings.pins:
         panel = when(panel.crowded, lambda old: confinement.pin(given, old, settings), panel)
+        if not isinstance(panel.pinned, jax.core.Tracer) and not np.asarray(panel.pinned).any():
+            settings = dataclasses.replace(settings, pins=False)
     flawed = may_hold(panel.flawed)
     if settings.smooth and not may_hold(panel.slow):
         settings = dataclasses.replace(settings, smooth=False)

@@ -11,14 +11,13 @@ import jax
 import jax.numpy as jnp
 
 from jaxstats.core import linalg
-from jaxstats.core.numerics import divide, root_or_zero
+from jaxstats.core.numerics import divide
 from jaxstats.core.siblings import features, filters, folds, levels, spectra
 from jaxstats.core.siblings.inputs import SiblingSettings
 from jaxstats.core.siblings.least_squares import beyond
 from jaxstats.core.siblings.skipping import each
-from jaxstats.core.siblings.uncertainty import ErrorSources
+from jaxstats.core.siblings.uncertainty import ErrorSources, of_regression
 
-_CLEAR = 1.5  # times the largest component that chance would give
 _HALF_POOLED = 50  # separate targets that lend each other half the weight that very many would
 
 
@@ -154,40 +153,10 @@ def regress(
             else mix.sum(1) * (not whole) - jnp.eye(versions, 1, dtype=X.dtype)
         )
         used = jnp.einsum("fcr,cs->frs", tried.used, chosen)
-        sources = _error_sources(spectrum, slopes, itself, used, split, context, settings)
+        overlap = features.overlap_of_versions(settings, context.persistence)
+        noise = overlap, context.own_variance, context.columns
+        sources = of_regression(spectrum, slopes, itself, used, split.kept.sum(1)[:, None], *noise)
     return Regression(residual, penalty, last_gain, coef, sources)
-
-
-def _error_sources(
-    spectrum: spectra.Spectrum,
-    slopes: jax.Array,
-    itself: jax.Array | None,
-    used: jax.Array,
-    split: folds.Fold,
-    context: Context,
-    settings: SiblingSettings,
-) -> ErrorSources:
-    """`itself` is the part of `slopes` that falls on a series' own versions, and cancels."""
-    overlap = features.overlap_of_versions(settings, context.persistence)
-    vectors = spectrum.vectors.reshape(*spectrum.squares.shape, -1, len(context.own_variance))
-    overlap = overlap[: vectors.shape[2], : vectors.shape[2]]
-    spread = jnp.einsum("frvs,vw,s->frws", vectors, overlap, context.own_variance)
-    moments = spread.reshape(spectrum.vectors.shape) @ spectrum.vectors.mT
-    passed_on = (slopes * (moments @ slopes)).sum(1).mean(0)
-    if itself is not None:
-        passed_on -= context.own_variance * (itself * (overlap @ itself)).sum(1).mean(0)
-        slopes -= (vectors * itself[:, None]).sum(2)
-    rows, own = split.kept.sum(1, keepdims=True), jnp.diagonal(moments, axis1=1, axis2=2)
-    blurred = jnp.where(
-        spectrum.squares > 0, divide(own * (rows + context.columns), spectrum.squares), 1
-    )
-    shared = jnp.maximum(1 - blurred, 0)
-    # The best slope on a factor that the siblings blur is shrunk, and so leaves some of it in.
-    clear = spectrum.squares > _CLEAR * own * (root_or_zero(rows) + context.columns**0.5) ** 2
-    left = clear * own * divide(blurred, shared)
-    passed_on += (slopes**2 * left[..., None]).sum(1).mean(0)
-    freedom = (used**2 * shared[..., None]).sum(1)
-    return ErrorSources(passed_on, divide(freedom, jnp.maximum(rows - 1, 0)).mean(0))
 
 
 def _predict(X: jax.Array, vectors: jax.Array, slopes: jax.Array, split: folds.Fold) -> jax.Array:

@@ -7,11 +7,13 @@ import jax.numpy as jnp
 
 from jaxstats.core.compiling import kernel
 from jaxstats.core.numerics import divide, root_or_zero
+from jaxstats.core.siblings import spectra
 from jaxstats.core.siblings.gaps import Panel
 from jaxstats.core.siblings.inputs import SiblingData
 from jaxstats.core.siblings.latent import find_factors
 from jaxstats.core.siblings.least_squares import autocorrelation, fit_each, serial_inflation
 
+_CLEAR = 1.5  # times the largest component that chance would give
 _MOST_FROM_SLOPES = 0.5  # of the residual's variance
 
 
@@ -42,6 +44,46 @@ def of_mean(given: SiblingData, panel: Panel) -> jax.Array:
     rows = jnp.stack([panel.own_variance * unit**2, panel.sd > 0])
     total, count = given.kinship.total(rows)
     return divide(total, (count * unit[: len(count)]) ** 2)
+
+
+def of_regression(
+    spectrum: spectra.Spectrum,
+    slopes: jax.Array,
+    itself: jax.Array | None,
+    used: jax.Array,
+    rows: jax.Array,
+    overlap: jax.Array,
+    own_variance: jax.Array,
+    columns: int,
+) -> ErrorSources:
+    """Average the folds' errors.
+
+    Args:
+        slopes: On each fold's components, shape (folds, rank, targets).
+        itself: Their part that falls on a target's own versions, and cancels.
+        used: The share of each component that they use, in the shape of `slopes`.
+        rows: The number that each fold learns from, shape (folds, 1).
+        overlap: The covariance of white noise between the siblings' versions.
+        own_variance: Of each sibling, in the design's units.
+        columns: How many siblings the design stands for.
+    """
+    vectors = spectrum.vectors.reshape(*spectrum.squares.shape, -1, len(own_variance))
+    overlap = overlap[: vectors.shape[2], : vectors.shape[2]]
+    spread = jnp.einsum("frvs,vw,s->frws", vectors, overlap, own_variance)
+    moments = spread.reshape(spectrum.vectors.shape) @ spectrum.vectors.mT
+    passed_on = (slopes * (moments @ slopes)).sum(1).mean(0)
+    if itself is not None:
+        passed_on -= own_variance * (itself * (overlap @ itself)).sum(1).mean(0)
+        slopes -= (vectors * itself[:, None]).sum(2)
+    own = jnp.diagonal(moments, axis1=1, axis2=2)
+    blurred = jnp.where(spectrum.squares > 0, divide(own * (rows + columns), spectrum.squares), 1)
+    shared = jnp.maximum(1 - blurred, 0)
+    # The best slope on a factor that the siblings blur is shrunk, and so leaves some of it in.
+    clear = spectrum.squares > _CLEAR * own * (root_or_zero(rows) + columns**0.5) ** 2
+    left = clear * own * divide(blurred, shared)
+    passed_on += (slopes**2 * left[..., None]).sum(1).mean(0)
+    freedom = (used**2 * shared[..., None]).sum(1)
+    return ErrorSources(passed_on, divide(freedom, jnp.maximum(rows - 1, 0)).mean(0))
 
 
 def of_slopes(share: jax.Array, noise: jax.Array, residual: jax.Array) -> jax.Array:

@@ -85,8 +85,8 @@ def neighbours(
         places /= np.radians(_ARCSECONDS[curves[0].telescope] / 3600)
     elif not np.isfinite(places).all():
         raise ValueError(
-            f"{paths[int(np.isfinite(sky).all(1).argmin())]} does not say where its star is, so its "
-            "neighbours are unknown. It needs TELESCOP, RA_OBJ and DEC_OBJ in its first header."
+            f"{paths[int(np.isfinite(sky).all(1).argmin())]} does not say where its star is, so "
+            "its neighbours are unknown. It needs TELESCOP, RA_OBJ and DEC_OBJ in its first header."
         )
     near: list[list[int]] = list(scipy.spatial.KDTree(places).query_ball_point(places, pixels))
     for own, path in zip(near, paths, strict=True):

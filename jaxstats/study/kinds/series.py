@@ -1,6 +1,6 @@
 """`kind = "series"`: series that share a source of noise, and half-sibling regression on them."""
 
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +24,8 @@ class SeriesSample(NamedTuple):
     changes: jax.Array  # (points, series) the true signal about the baseline
 
 
-_Statistic = Literal["squared_error", "signal_kept", "level_error", "trend_kept"]
+_Rows = Annotated[list[pydantic.PositiveInt], pydantic.Field(min_length=2, max_length=2)]
+_Statistic = Literal["squared_error", "signal_kept", "level_error", "trend_kept", "dip_kept"]
 
 
 class _Denoiser(MethodTable):
@@ -44,6 +45,9 @@ class _Denoiser(MethodTable):
         }
         if data.signal_trend:
             available["trend_kept"] = Ratio(rise, data.signal_trend)
+        if data.dip:
+            dip = data.dip_shape()[:, 0] - data.dip_shape().mean()
+            available["dip_kept"] = Ratio(-(dip @ estimate[:, 0]) / (dip @ dip), data.dip)
         wanted = [name for name in self.statistics if name in available]
         shown = sample.measured - sample.baseline, changes, estimate
         example = Example(*(values[:_DRAWN_POINTS, 0] for values in shown))
@@ -103,6 +107,8 @@ class Source(Declared):
     loadings: Literal["equal", "uniform", "normal"] = "equal"
     loading_mean: float = 1.0
     loading_spread: pydantic.NonNegativeFloat = 0.0  # the half-width, or the sd
+    rows: _Rows | None = None  # the first and last point at which it acts, from 1
+    decay: pydantic.PositiveFloat | None = None  # points in which it falls by a factor of e
 
     @pydantic.field_validator("loading_spread")
     @classmethod
@@ -115,6 +121,11 @@ class Source(Declared):
         """Return its part of every measurement."""
         normal = jax.random.normal(key, (points + series,))
         course = self.mean + self.trend * _ramp(points) + self.sd * normal[:points, None]
+        first = self.rows[0] if self.rows else 1
+        if self.rows:
+            course *= _within(self.rows, points)
+        if self.decay:
+            course *= np.exp(-np.maximum(np.arange(1, points + 1) - first, 0) / self.decay)[:, None]
         deviations = normal[points:]
         if self.loadings == "uniform":
             deviations = jax.scipy.special.erf(deviations / 2**0.5)
@@ -137,6 +148,8 @@ class SeriesData(DataTable):
     signal_autocorrelation: float = pydantic.Field(0.0, gt=-1, lt=1)
     signal_trend: float = 0.0  # from the first point to the last, in the first `trending` series
     trending: pydantic.PositiveInt | None = None  # default: all
+    dip: pydantic.NonNegativeFloat = 0.0  # the depth of a transit in the first series
+    dip_rows: _Rows | None = None  # its first and last point
     groups: int = pydantic.Field(1, ge=1)  # of consecutive series
     group_signal_sd: pydantic.NonNegativeFloat = 0.0  # signal that a group's members share
     noise_sd: pydantic.NonNegativeFloat = 0.0  # a source that reaches every series equally
@@ -146,6 +159,10 @@ class SeriesData(DataTable):
     def group_labels(self) -> np.ndarray:
         """Return each series' group."""
         return np.arange(self.series) * self.groups // self.series
+
+    def dip_shape(self) -> np.ndarray:
+        """Return 1 within the transit and 0 elsewhere, shape (points, 1)."""
+        return _within(self.dip_rows or [0, 0], self.points)
 
     def units(self) -> np.ndarray:
         """Return the factor by which each series is multiplied before a method sees it."""
@@ -158,6 +175,12 @@ class SeriesData(DataTable):
                 raise ValueError(f"{key}: must be at most the number of series, {self.series}.")
         if self.series * self.points > _MOST_CELLS:
             raise ValueError(f"points: series × points must be at most {_MOST_CELLS:,}.")
+        if bool(self.dip) != bool(self.dip_rows):
+            raise ValueError("dip: its depth and dip_rows go together. Set both or neither.")
+        spans = [("dip_rows", self.dip_rows), *(("sources", each.rows) for each in self.sources)]
+        for key, rows in spans:
+            if rows and not rows[0] <= rows[1] <= self.points:
+                raise ValueError(f"{key}: rows must be [first, last], from 1 to {self.points}.")
         trends = self.signal_trend * (np.arange(self.series) < (self.trending or self.series))
 
         def simulate(key: jax.Array) -> SeriesSample:
@@ -165,6 +188,8 @@ class SeriesData(DataTable):
             baseline = self.baseline_mean + self.baseline_sd * normal[0, 1:]
             changes = self.signal_sd * _autoregress(normal[1:, 1:], self.signal_autocorrelation)
             changes += trends * _ramp(self.points)
+            if self.dip:
+                changes -= self.dip * self.dip_shape() * (np.arange(self.series) == 0)
             if self.group_signal_sd:
                 shared = jax.random.normal(jax.random.fold_in(key, 0), (self.points, self.groups))
                 changes += self.group_signal_sd * shared[:, self.group_labels()]
@@ -178,6 +203,11 @@ class SeriesData(DataTable):
 
 def _ramp(points: int) -> jax.Array:
     return jnp.linspace(-0.5, 0.5, points)[:, None]
+
+
+def _within(rows: list[int], points: int) -> np.ndarray:
+    numbers = np.arange(1, points + 1)[:, None]
+    return ((rows[0] <= numbers) & (numbers <= rows[1])).astype(float)
 
 
 def _autoregress(shocks: jax.Array, correlation: float) -> jax.Array:
