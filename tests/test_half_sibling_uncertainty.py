@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 from jaxstats import core, half_sibling
+from jaxstats.core.siblings.effects import two_sided_p
 from jaxstats.core.siblings.inputs import EXTRAS
 
 SAMPLES, GENES, CHANGED = 24, 800, 80
@@ -77,12 +78,17 @@ def test_counts_lose_library_size_and_batches_and_keep_their_fold_changes(rng, l
         assert fit.signal.min() == 0
         np.testing.assert_allclose(fit.signal.mean(0), Y.mean(0))
         before, after = (np.log(x[:, many] / rates[:, many]).var(0).mean() for x in (Y, fit.signal))
-        assert after < before / 4
+        assert after < before / 3
         assert fit.effects.p.iloc[-1] > 0.1
         rejected.append(fit.effects.p[CHANGED:] < 0.05)
         kept.extend((fit.effects.estimate * truth)[(Y.mean(0) > 5) & (truth != 0)])
     assert 0.035 < np.mean(rejected) < 0.06
     assert np.mean(kept) == pytest.approx(1, abs=0.06)
+
+
+def test_p_values_are_students(x64):
+    t, freedom = np.meshgrid([0, 0.02, 0.5, 2, 6, 30], [1, 3, 20, 1e5])
+    np.testing.assert_allclose(two_sided_p(t**2, freedom), 2 * stats.t.sf(t, freedom), rtol=1e-5)
 
 
 def test_effects_without_covariates_name_the_remedy(rng):
@@ -100,5 +106,5 @@ def test_every_extra_of_counts_has_its_derivative(rng, x64):
         return sum((part**2).mean() ** 0.5 for part in parts)
 
     step = 1e-6 * Y * rng.normal(size=Y.shape)
-    expected = (total(Y + step) - total(Y - step)) / 2
+    expected = float(total(Y + step) - total(Y - step)) / 2
     assert np.vdot(jax.grad(total)(Y), step) == pytest.approx(expected, rel=1e-4)

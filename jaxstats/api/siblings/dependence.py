@@ -18,7 +18,7 @@ _UNLIKE = 0.1  # of the usual residual variance. If all agree within rounding, a
 _COARSE = 2  # steps of rounding in a column's typical deviation
 _CHANCE = 1e-3
 _SKETCH, _BLOCK = 24, 256
-_MOST_TERMS = 1000
+_FEW_TERMS, _MOST_TERMS = 6, 1000
 
 
 class Dependence(NamedTuple):
@@ -51,8 +51,8 @@ def copies(values: Array) -> Iterator[Dependence]:
             usual = some[:, max(2 * (some.shape[1] - 1) // 3, 1)]
         bound = usual * _beyond_chance(len(rows) - 2, values.shape[1] ** 2)
         close = np.argwhere(np.triu(unexplained < np.maximum(bound, _FINEST)[:, None]))
-        for pair in np.sort(block[close], 1):
-            if pair[1] not in seen and (found := _confirmed(values, pair)):
+        for pair, typical in zip(np.sort(block[close], 1), usual[close[:, 0]], strict=True):
+            if pair[1] not in seen and (found := _confirmed(values, pair, typical / 2)):
                 seen.add(pair[1])
                 yield found
 
@@ -71,7 +71,7 @@ def first_sum(values: Array) -> Dependence | None:
     gaps = np.isnan(Z)
     Z[gaps] = 0
     # Gaps would hide a relation, so they take the values that the other columns give them.
-    for ridge in np.geomspace(1e-1, 1e-5, 9) if gaps.any() else ():
+    for ridge in np.geomspace(1e-1, 1e-4, 12) if gaps.any() else ():
         inverse = np.linalg.inv(Z.T @ Z + ridge * np.eye(len(columns)))
         for row in np.flatnonzero(gaps.any(1)):
             where = gaps[row]
@@ -84,12 +84,33 @@ def first_sum(values: Array) -> Dependence | None:
     weights = lapack.dtrtri(root, lower=True)[0]
     freedom = len(rows) - 1 - np.arange(len(columns))
     variance = 1 / (weights**2).sum(1) / freedom
-    for last in np.flatnonzero(variance < _UNLIKE * np.quantile(variance, 0.7)):
+    usual = np.quantile(variance, 0.7)
+    for last in np.flatnonzero(variance < _UNLIKE * usual).tolist():
         errors = np.sqrt((weights[:last] ** 2).sum(0) / freedom[last])
-        terms = np.flatnonzero(np.abs(weights[last]) > 4 * errors)
-        if len(terms) > 2 and (found := _confirmed(values, columns[terms])):
-            return found
+        evidence = np.abs(weights[last, :last]) / errors[:last]
+        order, clear = np.argsort(-evidence), int((evidence > 4).sum())
+
+        def with_terms(count: int, last: int = last, order: Array = order) -> Dependence | None:
+            chosen = np.sort([*order[:count], last])
+            return _confirmed(values, columns[chosen], usual * len(rows)) if count > 1 else None
+
+        # Where gaps were filled the evidence is rough, so any number of terms may be right.
+        if gaps.any() or with_terms(clear):
+            tried = sorted({*range(2, min(last, _FEW_TERMS) + 1), max(clear - 1, 0), clear, last})
+            if found := next(filter(None, map(with_terms, tried)), None):
+                return _pruned(values, found, usual * len(rows))
     return None
+
+
+def _pruned(values: Array, found: Dependence, usual: float) -> Dependence:
+    """Drop the terms that the relation holds without."""
+    while len(found.columns) > 2:
+        length = _standardised(values[:, found.columns])[1]
+        fewer = np.delete(found.columns, np.abs(found.weights * length).argmin())
+        if (simpler := _confirmed(values, fewer, usual)) is None:
+            break
+        found = simpler
+    return found
 
 
 def _varied(values: Array) -> Array:
@@ -116,8 +137,11 @@ def _beyond_chance(freedom: int, tries: int) -> float:
     return float(min(_UNLIKE, (_CHANCE / tries) ** (2 / freedom)))
 
 
-def _confirmed(values: Array, columns: Array) -> Dependence | None:
-    """Test a relation on every row that has all its columns."""
+def _confirmed(values: Array, columns: Array, usual: float) -> Dependence | None:
+    """Test a relation on every row that has all its columns.
+
+    `usual` is the share of their variance that a like sum of unrelated columns would keep.
+    """
     known = values[:, columns]
     known = known[~np.isnan(known).any(1)]
     freedom = len(known) - len(columns)
@@ -131,6 +155,10 @@ def _confirmed(values: Array, columns: Array) -> Dependence | None:
     weights = vectors[-1] / length
     resolution = _resolution(known)
     rounding = ((weights * resolution) ** 2).sum() / 12
+    # In few rows, coarse columns may agree exactly by chance.
+    agreeing = min(2 * rounding * len(known) / max(usual, 1e-300), 0.7)
+    if agreeing ** (freedom / 2) * values.shape[1] ** 2 > _CHANCE:
+        return None
     # Small counts with one outlier in common are alike, but not because either was computed.
     rounding *= (np.median(np.abs(known - typical), 0) > _COARSE * resolution).all()
     allowed = min(_SLACK * rounding * freedom, _beyond_chance(freedom, values.shape[1] ** 2))

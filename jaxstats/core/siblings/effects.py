@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import betainc, digamma, polygamma
+import numpy as np
+from jax.scipy.special import digamma, polygamma
 
 from jaxstats.core import control, linalg
 from jaxstats.core.compiling import kernel
@@ -25,7 +26,7 @@ from jaxstats.core.status import Status
 
 _CAUCHY = 2.385  # in standard errors: 95% efficient for normal errors
 _REWEIGHTINGS = 12
-_MOST_FREEDOM = 10_000  # beyond which Student's distribution is the normal one
+_NODES = 64
 
 
 class Confounding(NamedTuple):
@@ -84,6 +85,7 @@ def _adjust(
     )
     variance = fits.variance / jnp.maximum(1 - leverage, 0.01)
     variance, freedom = _moderate(variance, fits.freedom, usable, unit, fits.trend)
+    variance = jnp.maximum(variance, fits.least)
 
     # Error in the loadings shrinks the change that is found, and so hides part of its cost.
     blur = jnp.diagonal(fits.inverse)[:, known:].T * variance * fits.inflation[known:]
@@ -118,10 +120,7 @@ def _adjust(
 
     columns = jnp.arange(1, given.protect.shape[1] + 1)
     _, (changes, estimates, errors) = control.scan(one, None, columns)
-    freedom = jax.lax.stop_gradient(jnp.clip(freedom[: kinship.targets], 1, _MOST_FREEDOM))
-    squares = divide(estimates**2, errors)
-    inside = jnp.where(squares > 0, freedom / (freedom + squares), 0.5)
-    p = jnp.where(squares > 0, betainc(freedom / 2, 0.5, inside), 1)
+    p = two_sided_p(divide(estimates**2, errors), jnp.maximum(freedom[: kinship.targets], 1))
     units = divide(panel.scale.unit[: kinship.targets], magnitude(given.protect)[:, None])
     # A covariate that is constant, or that earlier ones determine, has no effect to estimate.
     known_effect = (fits.inverse[columns, columns] > 0) & (fits.freedom > 0)
@@ -129,6 +128,17 @@ def _adjust(
     return changes, Effects(
         *(jnp.where(known_effect[:, : kinship.targets], x, jnp.nan) for x in fields)
     )
+
+
+def two_sided_p(squares: jax.Array, freedom: jax.Array) -> jax.Array:
+    """Return Student's tails beyond the root of `squares`, by Craig's integral over an angle.
+
+    JAX's `betainc` fails under `shard_map`, and has no derivative in the degrees of freedom.
+    """
+    nodes, weights = (x.astype(squares.dtype) for x in np.polynomial.legendre.leggauss(_NODES))
+    sines = np.sin(np.pi / 4 * (nodes + 1))
+    logs = jnp.log1p((squares / freedom)[..., None] / sines**2)
+    return jnp.minimum(jnp.exp(-freedom[..., None] / 2 * logs) @ weights / 2, 1)
 
 
 def _moderate(

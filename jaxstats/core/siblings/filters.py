@@ -11,7 +11,8 @@ from jaxstats.core.siblings.spectra import resolved
 
 _LEAST_PENALTY = 1e-10  # as a share of the largest squared singular value
 _CANDIDATES = 12
-_OWN_EVIDENCE = 40  # at most this many of a series' points count, since they may be dependent
+_OWN_EVIDENCE = 40  # this many of a series' points count fully, since they may be dependent
+_DEPENDENT = 5  # or, if that is more, one in this many
 POOLED_EVIDENCE = 150  # the weight of the other series' errors, in points
 _MOST_REGRET = 0.4  # in log error: the most that one series holds against a candidate for others
 
@@ -76,7 +77,7 @@ def weigh(
     varies = errors.max(0) > 0
     least = jnp.maximum(jnp.finfo(errors.dtype).eps ** 2 * errors.max(0), ~varies)
     log_error = jnp.log(errors + least)
-    cost = jnp.minimum(points, _OWN_EVIDENCE) * log_error
+    cost = jnp.maximum(jnp.minimum(points, _OWN_EVIDENCE), points / _DEPENDENT) * log_error
     if pooled:
         # Unbounded, two near copies would pull all series towards least squares.
         regret = bounded(log_error - log_error.min(0))

@@ -14,6 +14,7 @@ from jaxstats.core.siblings.survey import stretches
 
 _STRETCHES = 40
 _LEAST_STEADINESS = 0.25
+_MEAN_ROOT = 0.822  # of |z|, for a standard normal z
 _CHANCE = 1.5  # the ratio of variances between and within stretches that white noise may reach
 
 
@@ -21,9 +22,11 @@ def steadiness(residual: jax.Array, trusted: jax.Array, training: jax.Array) -> 
     """Return for each series the share of a stretch's level to keep: 1 if its residual is white."""
     members, counted = stretches(training, _STRETCHES), trusted * training[:, None]
     residual = residual * counted
-    between = divide((members @ residual) ** 2, members @ counted).sum(0)
-    within = divide((residual**2).sum(0) - between, jnp.maximum(counted.sum(0) - _STRETCHES, 0))
-    ratio = jnp.where(within > 0, divide(_CHANCE * _STRETCHES * within, between), 1)
+    squares = divide((members @ residual) ** 2, members @ counted)
+    within = divide(((residual**2).sum(0) - squares.sum(0)), jnp.maximum(counted.sum(0) - _STRETCHES, 0))
+    # A low power, because one transit does not make a series wander.
+    between = (root_or_zero(root_or_zero(squares)).mean(0) / _MEAN_ROOT) ** 4
+    ratio = jnp.where(within > 0, divide(_CHANCE * within, between), 1)
     return jnp.sqrt(jnp.clip(ratio, _LEAST_STEADINESS**2, 1))
 
 

@@ -25,6 +25,7 @@ class SeriesFits(NamedTuple):
     freedom: jax.Array  # (series,)
     inflation: jax.Array  # (columns, series)
     trend: jax.Array  # (series, terms) what the log of `variance` is expected to follow
+    least: jax.Array | float = 0.0  # (series,) that `variance` can be
 
 
 def fit_measurements(design: jax.Array, values: jax.Array, given: SiblingData) -> SeriesFits:
@@ -73,7 +74,9 @@ def fit_counts(design: jax.Array, offset: jax.Array, given: SiblingData) -> Seri
     level = jnp.log1p(divide(counts.sum(0), (weights > 0).sum(0).astype(counts.dtype)))
     rare = jnp.exp(-level)
     trend = jnp.column_stack([jnp.ones_like(level), level, rare, rare**2])
-    return _summarise(design, slopes, inverse, assess(slopes, dispersion)[2], weights, trend)
+    fits = _summarise(design, slopes, inverse, assess(slopes, dispersion)[2] * (level > 0), weights, trend)
+    # Rare counts leave small residuals, but vary no less than Poisson's.
+    return fits._replace(least=rare)
 
 
 def _freedom(inverse: jax.Array, weights: jax.Array) -> jax.Array:
