@@ -123,6 +123,13 @@ def test_a_mean_is_found_among_gaps(seed, points, share):
     assert dependence.first_sum(Y).columns.tolist() == [1, 2, 5, 9]
 
 
+@given(st.integers(0, 10**6), st.integers(8, 20), st.sampled_from([[0, 7], [2, 3, 4], range(14)]))
+def test_a_plain_sum_is_found_in_few_rows(seed, points, parts):
+    Y = simulate(np.random.default_rng(seed), points, 14)[1].round(2)
+    found = dependence.first_sum(np.c_[Y, Y[:, parts].sum(1)])
+    assert found.columns.tolist() == [*parts, 14]
+
+
 @given(st.integers(0, 10**6), st.integers(6, 100), st.integers(4, 300), st.integers(0, 3))
 def test_measured_series_are_never_taken_for_made_ones(seed, points, series, decimals):
     rng = np.random.default_rng(seed)

@@ -12,7 +12,7 @@ import numpy as np
 from jaxstats.api.arrays import Array
 from jaxstats.api.labels import Labels, listing
 from jaxstats.api.siblings import dependence
-from jaxstats.api.siblings.dependence import Dependence
+from jaxstats.api.siblings.exactness import Dependence
 from jaxstats.api.siblings.padding import run_core
 from jaxstats.runner.blas import blas_threads
 

@@ -23,7 +23,9 @@ def steadiness(residual: jax.Array, trusted: jax.Array, training: jax.Array) -> 
     members, counted = stretches(training, _STRETCHES), trusted * training[:, None]
     residual = residual * counted
     squares = divide((members @ residual) ** 2, members @ counted)
-    within = divide(((residual**2).sum(0) - squares.sum(0)), jnp.maximum(counted.sum(0) - _STRETCHES, 0))
+    within = divide(
+        ((residual**2).sum(0) - squares.sum(0)), jnp.maximum(counted.sum(0) - _STRETCHES, 0)
+    )
     # A low power, because one transit does not make a series wander.
     between = (root_or_zero(root_or_zero(squares)).mean(0) / _MEAN_ROOT) ** 4
     ratio = jnp.where(within > 0, divide(_CHANCE * within, between), 1)

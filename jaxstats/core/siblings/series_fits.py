@@ -74,7 +74,9 @@ def fit_counts(design: jax.Array, offset: jax.Array, given: SiblingData) -> Seri
     level = jnp.log1p(divide(counts.sum(0), (weights > 0).sum(0).astype(counts.dtype)))
     rare = jnp.exp(-level)
     trend = jnp.column_stack([jnp.ones_like(level), level, rare, rare**2])
-    fits = _summarise(design, slopes, inverse, assess(slopes, dispersion)[2] * (level > 0), weights, trend)
+    fits = _summarise(
+        design, slopes, inverse, assess(slopes, dispersion)[2] * (level > 0), weights, trend
+    )
     # Rare counts leave small residuals, but vary no less than Poisson's.
     return fits._replace(least=rare)
 
