@@ -12,6 +12,8 @@ from pathlib import Path
 import jax
 import numpy as np
 import pandas as pd
+from astropy.io import fits
+from astropy.table import Table
 from sklearn.linear_model import RidgeCV
 
 from benchmarks import real_data
@@ -109,6 +111,23 @@ def _command(work: str, source: Path, out: Path) -> Iterator[Row]:
             yield Row(f"CLI, {work}, {state}", seconds, note=f"{peak:,.0f} MB")
 
 
+def _stars(folder: Path, count: int = 1000, cadences: int = 18_000) -> Iterator[Row]:
+    rng, rows = np.random.default_rng(3), np.arange(cadences)
+    sources = np.c_[np.exp(-rows / 600), np.sin(rows / 2500), rows % 2000 / 2000]
+    paths = [folder / f"star{star}.fits" for star in range(count)]
+    for path in paths:
+        flux = 1e4 + 30 * (sources @ rng.normal(1, 1, 3) + rng.normal(size=cadences))
+        columns = {"TIME": 1500 + rows / 720, "CADENCENO": 1 + rows, "SAP_FLUX": flux.astype("f4")}
+        columns["SAP_FLUX_ERR"] = rng.uniform(25, 35, cadences).astype("f4")
+        columns["QUALITY"] = 32 * (rng.random(cadences) < 0.01).astype("i4")
+        cards = {"TELESCOP": "TESS", "RA_OBJ": rng.uniform(0, 12), "DEC_OBJ": rng.uniform(0, 12)}
+        units = [fits.PrimaryHDU(header=fits.Header(cards)), fits.table_to_hdu(Table(columns))]
+        fits.HDUList(units).writeto(path)
+    seconds, peak = cold(*_DENOISE, *paths, "--out", folder / "stars")
+    work = f"CLI, {count:,} light curves of {cadences:,} cadences, cold"
+    yield Row(work, seconds, note=f"{peak:,.0f} MB")
+
+
 def _real(data: Path, folder: Path) -> Iterator[Row]:
     note = "depth {:.2f}%, scatter {:,.0f} ppm".format(*real_data.wasp43(data))
     yield Row("WASP-43b, r band", warm(partial(real_data.wasp43, data)), note=note)
@@ -138,5 +157,6 @@ def run() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as name:
         yield from _every_series(Path(name))
         yield from _genes(Path(name))
+        yield from _stars(Path(name))
         if reference := os.environ.get("JAXSTATS_REFERENCE_DATA"):
             yield from _real(Path(reference, "halfsib/real"), Path(name))

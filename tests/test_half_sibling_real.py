@@ -23,7 +23,7 @@ def test_k2_is_quiet(real):
     flux = half_sibling(*real_data.photometry(real / real_data.K2, 5, 7)[1:]).signal
     # CDPP as lightkurve defines it, but without its clipping of outliers, which only lowers it.
     means = np.convolve(flux / savgol_filter(flux, 101, 2), np.ones(13) / 13, "valid")
-    assert 1e6 * means.std() < 1800
+    assert 1e6 * means.std() < 1500
     assert real_data.point_to_point(flux) < 2287
 
 

@@ -107,4 +107,4 @@ def test_every_extra_of_counts_has_its_derivative(rng, x64):
 
     step = 1e-6 * Y * rng.normal(size=Y.shape)
     expected = float(total(Y + step) - total(Y - step)) / 2
-    assert np.vdot(jax.grad(total)(Y), step) == pytest.approx(expected, rel=1e-4)
+    assert float(jax.jvp(total, (Y,), (step,))[1]) == pytest.approx(expected, rel=1e-4)
