@@ -97,6 +97,18 @@ def test_a_column_made_from_others_is_left_out(rng, made, place):
     assert error(np.delete(signal, place, 1), own) < 1.05 * error(half_sibling(Y).signal, own)
 
 
+def test_of_several_copies_the_fullest_stays(rng):
+    _, Y = simulate(rng, 60, 10)
+    gappy = np.where(np.arange(60) % 7, 2 * Y[:, 0], np.nan)
+    with pytest.warns(UserWarning, match="is a copy of"):
+        signal = half_sibling(np.c_[gappy, Y, Y[:, 0]]).signal
+    expected = half_sibling(Y).signal
+    np.testing.assert_allclose(signal[:, 1:11], expected)
+    np.testing.assert_allclose(
+        signal[:, [0, 11]], np.c_[0 * gappy + 2 * expected[:, 0], expected[:, 0]]
+    )
+
+
 def test_a_separate_sibling_made_from_the_target_is_left_out(rng):
     _, Y = simulate(rng, 60, 10)
     with pytest.warns(UserWarning, match="sibling 9 is made from series 0"):

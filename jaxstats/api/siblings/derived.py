@@ -21,9 +21,8 @@ from jaxstats.runner.blas import blas_threads
 class Relations:
     """The columns that are left out of the fit. Those of Y follow the ones they were made from."""
 
-    made: dict[int, Dependence] = dataclasses.field(
-        default_factory=dict
-    )  # column = Σ weight × source
+    # Each made column is a weighted sum of its sources.
+    made: dict[int, Dependence] = dataclasses.field(default_factory=dict)
     dropped: tuple[int, ...] = ()  # columns of the separate siblings
 
     def fit(self, arguments: Mapping[str, Any]) -> Any:
@@ -69,12 +68,9 @@ class Relations:
         if result.effects is not None:  # a copy has the same test, and a sum has none of its own
             for column, (sources, weights) in reversed(self.made.items()):
                 size = 1 if arguments.get("family") == "poisson" else weights[0]
-                for values, factor in zip(
-                    vars(wide["effects"]).values(), (size, abs(size), 1), strict=True
-                ):
-                    values[:, column] = values[:, sources[0]] * (
-                        factor if len(sources) == 1 else np.nan
-                    )
+                factors = (size, abs(size), 1) if len(sources) == 1 else (np.nan,) * 3
+                for values, factor in zip(vars(wide["effects"]).values(), factors, strict=True):
+                    values[:, column] = values[:, sources[0]] * factor
         return dataclasses.replace(result, **wide)
 
 
@@ -108,14 +104,17 @@ def find_relations(arguments: Mapping[str, Any], names: Labels, sibling_names: L
         made[found.columns[place]] = Dependence(found.columns[others], weights)
 
     with blas_threads(1):
-        for pair in dependence.copies(values):
-            settle(pair)
         while True:
             rest = np.delete(np.arange(values.shape[1]), [*made, *harmless])
-            found = dependence.first_sum(values[:, rest] if made or harmless else values)
-            if found is None:
+            part = values[:, rest] if made or harmless else values
+            related = list(dependence.copies(part)) or list(
+                filter(None, [dependence.first_sum(part)])
+            )
+            if not related:
                 break
-            settle(found._replace(columns=rest[found.columns]))
+            for columns, weights in related:
+                if made.keys().isdisjoint(rest[columns]):
+                    settle(Dependence(rest[columns], weights))
     if not made:
         return Relations()
     notes = [
