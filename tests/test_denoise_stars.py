@@ -76,5 +76,5 @@ def test_bad_input_writes_nothing(stars, tmp_path, monkeypatch, spoil, options, 
     monkeypatch.chdir(tmp_path)
     spoil(stars[0][3])
     with pytest.raises(ValueError, match=message):
-        denoise(*stars[0][:5], "--out", "out", *options)
+        denoise(*stars[0][:5], *options, *() if "--out" in options else ("--out", "out"))
     assert [path.name for path in tmp_path.iterdir()] == ["in"]
