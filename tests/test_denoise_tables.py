@@ -227,7 +227,7 @@ LONG = "week,who,kg\n" + "".join(
 def test_bad_input_names_its_cause_and_writes_nothing(edit, options, message, weights, tmp_path):
     (tmp_path / "in.csv").write_text(edit(weights.to_csv()))
     with pytest.raises(ValueError, match=message):
-        denoise(f"in.csv --out out.csv {options}")
+        denoise(f"in.csv {options}" + " --out out.csv" * ("--out" not in options))
     assert [path.name for path in tmp_path.iterdir()] == ["in.csv"]
 
 
