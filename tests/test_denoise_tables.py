@@ -256,3 +256,14 @@ def test_numbers_survive_writing_exactly(tmp_path_factory, values, name):
     table = read_table(folder / name)
     np.testing.assert_array_equal(table.numbers(["x"])[:, 0], values)
     assert set(table.text("id")) == {"007"}
+
+
+@pytest.mark.parametrize("option", ["--out", "--diagnostics"])
+def test_only_its_own_output_is_replaced(weights, tmp_path, option):
+    weights.to_csv("in.csv")
+    (tmp_path / "mine.csv").write_text("precious")
+    line = f"in.csv --method mean {option} {{}}" + " --out out.csv" * (option != "--out")
+    with pytest.raises(ValueError, match="no record of writing"):
+        denoise(line.format("mine.csv"))
+    assert (tmp_path / "mine.csv").read_text() == "precious"
+    assert denoise(line.format("new.csv")) == denoise(line.format("new.csv"))

@@ -11,7 +11,7 @@ from jaxstats.io.missions import is_fits
 from jaxstats.io.tables import Table, check_table_name, write_table
 from jaxstats.pipelines.denoising.job import DenoiseJob, given
 from jaxstats.pipelines.denoising.tables import denoise_table
-from jaxstats.runner.files import atomic_path
+from jaxstats.runner.ownership import output_path, require_ours
 from jaxstats.runner.progress import Say
 
 _PICTURES = (".png", ".pdf", ".svg")
@@ -43,9 +43,9 @@ def denoise(job: DenoiseJob, say: Say = print) -> None:
 
         def write(frame: pd.DataFrame, path: Path) -> None:
             table = Table(Path(), pa.Table.from_pandas(frame.reset_index()))
-            write_table(table, pending.enter_context(atomic_path(path)))
+            write_table(table, pending.enter_context(output_path(path)))
 
-        corrected.write(pending.enter_context(atomic_path(job.out)))
+        corrected.write(pending.enter_context(output_path(job.out)))
         if job.diagnostics:
             write(fit.diagnostics.rename_axis("series"), job.diagnostics)
         if job.table.effects:
@@ -54,7 +54,7 @@ def denoise(job: DenoiseJob, say: Say = print) -> None:
             factors = pd.DataFrame(fit.factors).set_axis(corrected.points)
             write(factors.rename_axis(corrected.points.name or "point"), job.table.factors)
         if job.plot:
-            fit.plot(time=corrected.time).savefig(pending.enter_context(atomic_path(job.plot)))
+            fit.plot(time=corrected.time).savefig(pending.enter_context(output_path(job.plot)))
     say(f"Wrote {', '.join(map(str, _outputs(job)))}")
 
 
@@ -74,6 +74,7 @@ def _tables(job: DenoiseJob) -> list[Path]:
 def _claim(path: Path, taken: set[Path]) -> None:
     if path.resolve() in taken:
         raise ValueError(f"{path} is another file of this run, and would be lost. Rename it.")
+    require_ours(path)
     taken.add(path.resolve())
 
 

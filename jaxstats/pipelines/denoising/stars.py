@@ -23,7 +23,7 @@ from jaxstats.pipelines.denoising import detector
 from jaxstats.pipelines.denoising.job import DenoiseJob
 from jaxstats.pipelines.denoising.timeline import masked
 from jaxstats.runner.blas import blas_threads
-from jaxstats.runner.files import atomic_path
+from jaxstats.runner.ownership import output_path
 from jaxstats.runner.progress import Say, progress_bar
 
 _MIN_DISTANCE = 20  # pixels, as in Schölkopf et al. (2016)
@@ -79,7 +79,7 @@ def denoise_stars(job: DenoiseJob, say: Say) -> None:
                 curve, kept, raw, curve.error[kept], flux, error.astype(raw.dtype)
             )
             write_light_curve(
-                columns, None, curve, pending.enter_context(atomic_path(job.out / path.name))
+                columns, None, curve, pending.enter_context(output_path(job.out / path.name))
             )
             alone += (~kept).sum()
             advance(1)
