@@ -16,12 +16,14 @@ from jaxstats.study.declaration import load_study
 FIVE, REPLICATES = "susie-five-variable", 40_000
 HAS_GPU = jax.default_backend() == "gpu"
 _ON_DEVICES = f"""
-import json, jaxstats
+import json, jax, jaxstats
 from jaxstats.runner.hardware import find_hardware
-from jaxstats.study import declaration, program
+from jaxstats.study import program, replicates
 result = jaxstats.run_study("{FIVE}", replicates={REPLICATES}, device="cpu", chunk_size=999)
-(condition,) = declaration.load_study("{FIVE}").conditions
-used = program.program_for(condition, find_hardware("cpu"))._compiled
+(condition,) = jaxstats.load_study("{FIVE}").conditions
+with jax.enable_x64(True):
+    steps = replicates.Replicates(condition, 1, find_hardware("cpu"))._steps(["susie"])
+used = program.program_for(steps, find_hardware("cpu"))._compiled
 print(json.dumps([len(used), result.summary]))
 """
 _ON_DASK = f"""

@@ -9,7 +9,7 @@ import pytest
 
 import jaxstats
 from jaxstats.study.declaration import load_study
-from jaxstats.study.scores import Median, Ratio
+from jaxstats.study.scores import Median, PooledMedian, Ratio, estimates
 
 REPLICATES = 100_000
 
@@ -82,12 +82,14 @@ def test_results_depend_on_the_seed_and_not_on_the_chunks(monkeypatch):
 def test_standard_errors_match_the_spread_over_repeats(rng):
     sets = rng.poisson(2, (400, 2000))
     true = rng.binomial(sets, rng.beta(3, 1, sets.shape))  # sets of one replicate are dependent
+    common = rng.normal(50, 1, (400, 500, 1))
     for scores in (
         [Ratio(*pair) for pair in zip(true, sets, strict=True)],
         [Median(rng.beta(3, 1, 2000), where > 1) for where in sets],
+        [PooledMedian(shared + rng.normal(0, 0.3, (500, 4)), np.ones(500)) for shared in common],
     ):
-        _, estimates, errors = zip(*(next(s.estimates("", s.tally())) for s in scores), strict=True)
-        assert np.mean(errors) == pytest.approx(np.std(estimates), rel=0.12)
+        _, found, errors = zip(*(next(estimates("", "", s.tally())) for s in scores), strict=True)
+        assert np.mean(errors) == pytest.approx(np.std(found), rel=0.12)
 
 
 def test_a_name_stays_text_in_the_table_of_sets(tmp_path):

@@ -65,14 +65,16 @@ def test_statistics_and_paired_differences_match_theory_and_the_stored_rows(tmp_
     difference = result.differences.set_index(["n", "statistic"]).loc[16, "bias"]
     assert [difference.estimate, difference.se] == pytest.approx([paired.mean(), paired.sem()])
     manifest = json.loads((tmp_path / "manifest.json").read_text())
-    assert (manifest["format"], manifest["versions"]["jax"]) == (1, jax.__version__)
+    assert (manifest["format"], manifest["versions"]["jax"]) == (2, jax.__version__)
 
 
 def test_failures_of_ones_own_method_are_counted():
     class Fit(NamedTuple):
         status: Any
 
-    method = Method(lambda x: Fit(2 * (x > 0)), lambda x, _: {"positive": x > 0})
+    method = Method(
+        lambda x: Fit(2 * (x > 0)), lambda x, _: {"positive": x > 0}, status=lambda fit: fit.status
+    )
     result = jaxstats.run_study(Study("", [Condition(jax.random.normal, {"m": method})]))
     assert result.summary["conditions"][0]["methods"][0]["failed"] == round(
         10_000 * result.statistics.estimate[0]
@@ -107,7 +109,7 @@ def test_a_full_disk_loses_nothing(tmp_path, unbroken, monkeypatch):
 @pytest.mark.parametrize(
     ("changes", "what"),
     [
-        ({"study": location(0.6)}, "declaration"),
+        ({"study": location(0.6)}, "declaration of the method shrunk"),
         ({"seed": 2}, "seed"),
         ({"precision": "float32"}, "precision"),
     ],

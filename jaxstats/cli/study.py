@@ -14,6 +14,9 @@ Replicates = Annotated[int | None, option("N", "Default: the study's own.")]
 Seed = Annotated[int | None, option("S", "Default: the study's own.")]
 Out = Annotated[Path | None, option("DIR", "Keep the results here, or resume.")]
 Device = Annotated[Literal["cpu", "gpu"] | None, typer.Option(help="Default: any GPUs there are.")]
+AllowCode = Annotated[
+    bool, typer.Option("--allow-code", help="Run the Python files that the declaration names.")
+]
 Precision = Literal["float64", "float32"]
 
 
@@ -44,6 +47,7 @@ def run(
     precision: Precision = "float64",
     scheduler: Scheduler = None,
     chunk_size: Annotated[int | None, option("N", "The most replicates in a chunk.")] = None,
+    allow_code: AllowCode = False,
 ) -> None:
     """Run a study and print its tables."""
     given = dict(locals())
@@ -73,11 +77,14 @@ def report(
     baseline: Annotated[
         str | None, typer.Option(metavar="METHOD", help="Compare the other methods with this one.")
     ] = None,
+    figures: Annotated[
+        Literal["svg", "pdf"] | None, typer.Option(help="Also write each figure to DIR/figures.")
+    ] = None,
 ) -> None:
     """Summarise a stored study again, without refitting."""
     from jaxstats.study.revisit import report_study
 
-    print(report_study(folder, baseline=baseline))
+    print(report_study(folder, baseline=baseline, figures=figures))
 
 
 @app.command()
@@ -88,11 +95,12 @@ def replay(
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Save every array in this .npz file.")
     ] = None,
+    allow_code: AllowCode = False,
 ) -> None:
     """Show one replicate's data and fits."""
     from jaxstats.study.revisit import replay_study, save_replicate
 
-    replicate = replay_study(folder, index, condition=condition)
+    replicate = replay_study(folder, index, condition=condition, allow_code=allow_code)
     if out is not None:
         save_replicate(replicate, out)
     print(replicate)

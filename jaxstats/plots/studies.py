@@ -1,5 +1,6 @@
 """The figures of a study's report."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 _MARKERS = "osD^v"
+_MOST_LINES, _MOST_BARS, _COLUMNS = 6, 14, 4  # in a panel, on a line, and of panels
 _NUMBERED = 12  # the most variables of a heat map whose cells show their values
 
 
@@ -16,6 +18,16 @@ class Points(NamedTuple):
     x: Sequence[Any]
     y: Sequence[float]
     se: Sequence[float]
+    x_se: Sequence[float] | None = None
+
+
+class Panels(NamedTuple):
+    """Named lines in titled panels, which share their axes."""
+
+    lines: Mapping[str, Mapping[str, Points]]
+    x: str
+    y: str
+    diagonal: bool = False
 
 
 def heat_map(correlation: np.ndarray) -> Figure:
@@ -33,17 +45,65 @@ def heat_map(correlation: np.ndarray) -> Figure:
     return figure
 
 
-def curves(lines: Mapping[str, Points], x: str, y: str, diagonal: bool) -> Figure:
-    """Draw y against x for each named line."""
-    figure = Figure(figsize=(8, 4.2), layout="constrained")
-    axes = figure.subplots()
-    if diagonal:
-        axes.plot([0, 1], [0, 1], color="0.6", linestyle="--", linewidth=1)
-    for place, points in enumerate(lines.values()):
-        axes.errorbar(points.x, points.y, 2 * np.array(points.se), linewidth=1, **_style(place))
-    axes.set(xlabel=x, ylabel=y)
-    _finish(figure, list(lines))
+def faceted(panels: Panels) -> Figure:
+    """Draw a grid of panels. One with more lines than can be read is spread over several."""
+    names = list(dict.fromkeys(name for lines in panels.lines.values() for name in lines))
+    parts = -(-len(names) // _MOST_LINES)
+    groups = [names[i * len(names) // parts : (i + 1) * len(names) // parts] for i in range(parts)]
+    cells = [(title, group) for title in panels.lines for group in groups]
+    columns = next((c for c in (5, 4, 3) if len(cells) % c == 0), min(len(cells), _COLUMNS))
+    rows, side = -(-len(cells) // columns), 2.3 if columns > 2 else 3.4
+    legend = 0.6 + 0.075 * max(map(len, names))
+    height = max(0.6 + 0.9 * side * rows, 0.4 + 0.22 * len(names))
+    figure = Figure(figsize=(0.6 + side * columns + legend, height), layout="constrained")
+    grid = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).ravel()
+    places = dict.fromkeys(
+        x for lines in panels.lines.values() for p in lines.values() for x in p.x
+    )
+    categories = [x for x in places if isinstance(x, str)]
+    handles = {}
+    for axes, (title, group) in zip(grid, cells, strict=False):
+        if panels.diagonal:
+            axes.plot([0, 1], [0, 1], color="0.6", linestyle="--", linewidth=1)
+        for place, name in enumerate(group):
+            if points := panels.lines[title].get(name):
+                shift = 0.6 * ((place + 0.5) / len(group) - 0.5)
+                style = _style(names.index(name))
+                handles[name] = _draw_line(axes, points, categories, shift, style)
+        axes.set_title(textwrap.fill(title, int(13 * side)), size=9, parse_math=False)
+        axes.grid(color="0.93")
+        axes.spines[["top", "right"]].set_visible(False)
+        if categories:
+            slant: dict[str, Any] = {"rotation": 30, "ha": "right", "parse_math": False}
+            axes.set_xticks(range(len(categories)), categories, **slant)
+            axes.set_xlim(-0.5, len(categories) - 0.5)
+        elif len(places) <= _MOST_LINES and all(isinstance(x, int) for x in places):
+            axes.set_xticks(sorted(places))
+    for index in range(len(cells), len(grid)):
+        grid[index].remove()
+        grid[index - columns].tick_params(labelbottom=True)
+    figure.supxlabel(panels.x, size="medium", parse_math=False)
+    figure.supylabel(panels.y, size="medium", parse_math=False)
+    _legend(figure, [handles[name] for name in names], names)
     return figure
+
+
+def _draw_line(
+    axes: Any, points: Points, categories: list[str], shift: float, style: dict[str, Any]
+) -> Any:
+    x = [categories.index(x) + shift for x in points.x] if categories else points.x
+    every = -(-len(x) // _MOST_BARS)
+    return axes.errorbar(
+        x,
+        points.y,
+        2 * np.array(points.se),
+        None if points.x_se is None else 2 * np.array(points.x_se),
+        linewidth=1,
+        linestyle="none" if categories else "-",
+        errorevery=1 if categories else every,
+        markevery=1 if categories else every,
+        **style,
+    )
 
 
 def by_condition(panels: Mapping[str, Mapping[str, Points]], conditions: Sequence[str]) -> Figure:
@@ -54,15 +114,16 @@ def by_condition(panels: Mapping[str, Mapping[str, Points]], conditions: Sequenc
     row = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
     for axes, (statistic, panel) in zip(row, panels.items(), strict=True):
         for place, method in enumerate(methods):
-            x, y, se = (np.array(part, float) for part in panel.get(method, ([], [], [])))
+            x, y, se = (np.array(part, float) for part in panel.get(method, ([], [], []))[:3])
             shift = 0.7 * ((place + 0.5) / len(methods) - 0.5)
             axes.errorbar(y, x + shift, xerr=2 * se, linestyle="none", **_style(place))
         axes.set_xlabel(statistic, parse_math=False)
         axes.locator_params("x", nbins=3)
         axes.grid(axis="x", color="0.9")
+        axes.spines[["top", "right"]].set_visible(False)
     row[0].set_yticks(range(len(conditions)), conditions, parse_math=False)
     row[0].set_ylim(len(conditions) - 0.5, -0.5)
-    _finish(figure, methods)
+    _legend(figure, list(row[0].containers), methods)
     return figure
 
 
@@ -84,10 +145,7 @@ def _style(place: int) -> dict[str, Any]:
     return {"color": f"C{place % 10}", "marker": _MARKERS[place // 10 % 5], "markersize": 4}
 
 
-def _finish(figure: Figure, names: list[str]) -> None:
-    for axes in figure.axes:
-        axes.spines[["top", "right"]].set_visible(False)
-    handles: Any = figure.axes[0].containers
+def _legend(figure: Figure, handles: list[Any], names: list[str]) -> None:
     legend = figure.legend(handles, names, loc="outside right upper", frameon=False, fontsize=9)
     for text in legend.get_texts():
         text.set_parse_math(False)

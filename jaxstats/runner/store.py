@@ -14,7 +14,7 @@ import pyarrow.parquet
 
 from jaxstats.runner.files import PARTIAL, atomic_path, write_text
 
-FORMAT = 1
+_FORMATS = {"study": 2}  # the others are at 1
 _MANIFEST, _CHUNKS, _LOCK = "manifest.json", "chunks", ".lock"
 
 
@@ -26,6 +26,7 @@ class Store:
     """The chunks of one run, in groups. A chunk's file name ends in its checksum.
 
     The manifest's `identity` holds all that the results depend on, by a name fit for messages.
+    Any `groups` in it say what else the chunks of each group depend on.
     """
 
     def __init__(self, folder: Path, kind: str) -> None:
@@ -37,12 +38,18 @@ class Store:
             version, found, identity = (self.manifest[k] for k in ("format", "kind", "identity"))
         except (ValueError, KeyError, TypeError):
             raise ValueError(f"{path} is damaged. Restore it, or use another folder.") from None
-        if version != FORMAT:
+        if version not in range(1, _FORMATS.get(str(found), 1) + 1):
             raise ValueError(f"{path} has format {version}, from a newer jaxstats. Upgrade.")
         if found != kind:
             raise ValueError(f"{folder} holds a {found} run, not a {kind} run. Use another folder.")
         # Part of every checksum, so that a chunk from another run does not pass.
         self._salt = json.dumps(identity, sort_keys=True).encode()
+
+    def note(self, notes: Mapping[str, Any]) -> None:
+        """Add to the manifest."""
+        text = json.dumps(self.manifest | dict(notes), indent=1)
+        write_text(self.folder / _MANIFEST, text + "\n")
+        self.manifest = json.loads(text)
 
     def paths(self, group: str) -> dict[str, Path]:
         """Return a group's files by the names of their chunks, in order."""
@@ -58,18 +65,27 @@ class Store:
 
     def read(self, path: Path) -> pa.Table:
         """Read one of `paths`. Damage is an error."""
-        if (table := self._verified(path)) is None:
+        if (payload := self._verified(path)) is None:
             raise ValueError(
                 f"{path} is damaged or from another run. "
                 "Repeat the command that made the folder to compute it again."
             )
-        return table
+        return decode(payload)
 
     def intact(self, group: str) -> Iterator[tuple[str, pa.Table]]:
         """Yield a group's chunks, and set damaged ones aside."""
+        for name, payload in self._payloads(group):
+            yield name, decode(payload)
+
+    def set_damaged_aside(self, group: str) -> None:
+        """Leave only the intact chunks in a group."""
+        for _ in self._payloads(group):
+            pass
+
+    def _payloads(self, group: str) -> Iterator[tuple[str, bytes]]:
         for name, path in self.paths(group).items():
-            if (table := self._verified(path)) is not None:
-                yield name, table
+            if (payload := self._verified(path)) is not None:
+                yield name, payload
                 continue
             aside = self.folder / "damaged" / group
             aside.mkdir(parents=True, exist_ok=True)
@@ -77,14 +93,16 @@ class Store:
             message = f"{path} is damaged or from another run. It was moved to {aside}."
             warnings.warn(f"{message} It is computed again.", DamagedChunkWarning, stacklevel=2)
 
-    def _verified(self, path: Path) -> pa.Table | None:
+    def _verified(self, path: Path) -> bytes | None:
         payload = path.read_bytes()
         if path.name != self._file_name(path.parent.name, path.name.split(".")[0], payload):
             return None
-        return decode(payload)
+        return payload
 
     def _file_name(self, group: str, name: str, payload: bytes) -> str:
-        digest = hashlib.sha256(self._salt + f"{group}/{name}".encode() + payload).hexdigest()
+        held = self.manifest.get("groups", {}).get(group)
+        salt = self._salt + (json.dumps(held, sort_keys=True).encode() if held else b"")
+        digest = hashlib.sha256(salt + f"{group}/{name}".encode() + payload).hexdigest()
         return f"{name}.{digest[:16]}.parquet"
 
 
@@ -105,7 +123,7 @@ def claim(
     folder.mkdir(parents=True, exist_ok=True)
     _refuse_others_files(folder, outputs)
     manifest = json.loads(
-        json.dumps({"format": FORMAT, "kind": kind, "identity": identity, **notes})
+        json.dumps({"format": _FORMATS.get(kind, 1), "kind": kind, "identity": identity, **notes})
     )
     try:
         lock = filelock.FileLock(folder / _LOCK, timeout=0).acquire()
@@ -114,7 +132,7 @@ def claim(
     with lock:
         held = [name for name in outputs if (folder / name).exists()]
         if next(folder.glob(f"{_CHUNKS}/*/[!.]*.parquet"), None) or held:
-            _require_same(folder, kind, manifest["identity"], held)
+            manifest = _require_same(folder, kind, manifest, held) | manifest
         for leftover in [*folder.glob(f"{PARTIAL}*"), *folder.glob(f"{_CHUNKS}/*/{PARTIAL}*")]:
             leftover.unlink()
         write_text(folder / _MANIFEST, json.dumps(manifest, indent=1) + "\n")
@@ -136,13 +154,18 @@ def _refuse_others_files(folder: Path, outputs: Sequence[str]) -> None:
             )
 
 
-def _require_same(folder: Path, kind: str, identity: dict[str, Any], held: list[str]) -> None:
+def _require_same(folder: Path, kind: str, new: dict[str, Any], held: list[str]) -> dict[str, Any]:
+    """Return the stored manifest, if it is of the same run."""
     remedy = "Use another folder, or delete that one."
     if not (folder / _MANIFEST).exists():
         raise ValueError(f"{folder} already holds {(held or [_CHUNKS])[0]}. {remedy}")
-    stored = Store(folder, kind).manifest["identity"]
+    old = Store(folder, kind).manifest
+    if old["format"] != new["format"]:
+        raise ValueError(f"{folder} holds results for another jaxstats version. {remedy}")
+    stored, identity = old["identity"], new["identity"]
     if differing := [name for name in identity | stored if stored.get(name) != identity.get(name)]:
         raise ValueError(f"{folder} holds results for another {', '.join(differing)}. {remedy}")
+    return old
 
 
 def encode(table: pa.Table) -> bytes:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,10 @@ from jaxstats.runner.hardware import Hardware
 from jaxstats.runner.products import correlations
 from jaxstats.runner.store import Store, claim
 from jaxstats.study.model import Condition, Study
-from jaxstats.study.program import program_for
 from jaxstats.study.result import StudyResult
 
 SUMMARY_FORMAT = 1
-_OUTPUTS = "summary.json", "credible_sets.csv", "report.html"
+_OUTPUTS = "summary.json", "statistics.csv", "credible_sets.csv", "report.html"
 _DRAWN_VARIABLES, _DRAWN_MATRICES = 150, 6
 
 
@@ -35,28 +35,31 @@ def outline(study: Study, seed: int) -> dict[str, Any]:
     }
 
 
-def identity(study: Study, seed: int, hardware: Hardware) -> dict[str, Any]:
-    """Return what the replicates depend on. Python functions count by what they compute."""
-    declared = study.declaration or [
-        [condition.label, condition.identity, program_for(condition, hardware).fingerprint()]
-        for condition in study.conditions
-    ]
-    return {"declaration": declared, "seed": seed, "input file": study.inputs} | hardware.identity()
-
-
 def claim_folder(
-    folder: Path, study: Study, outlined: dict[str, Any], hardware: Hardware
+    folder: Path, seed: int, hardware: Hardware
 ) -> contextlib.AbstractContextManager[Store]:
     """Start or resume a study's run."""
-    notes = {"input_folder": study.folder, "outline": outlined, "correlations": _heat_maps(study)}
-    same = identity(study, outlined["seed"], hardware)
-    return claim(folder, "study", same, hardware.notes() | notes, _OUTPUTS)
+    return claim(folder, "study", {"seed": seed} | hardware.identity(), {}, _OUTPUTS)
+
+
+def note(
+    store: Store, study: Study, outlined: dict[str, Any], hardware: Hardware, held: dict[str, Any]
+) -> None:
+    """Record the study that a folder now holds."""
+    notes = {"input_folder": study.folder, "input_files": study.inputs, "outline": outlined}
+    store.note(hardware.notes() | notes | {"correlations": _heat_maps(study)} | held)
 
 
 def write_outputs(store: Store, result: StudyResult) -> None:
-    """Write the summary, any table of credible sets, and the report."""
+    """Write the summary, the tables and the report."""
     from jaxstats.study.report import render_report  # which imports matplotlib
 
+    path, text = store.folder / "statistics.csv", _as_csv(result.rows("statistics"))
+    # Format 1 had no such file, so one in such a folder may be the user's.
+    if store.manifest["format"] > 1 or not path.exists():
+        write_text(path, text)
+    elif path.read_bytes() != text.encode():
+        warnings.warn(f"{path} was left as it is. Move it to get jaxstats' own.", stacklevel=3)
     if rows := result.rows("credible_sets"):
         write_text(store.folder / "credible_sets.csv", _as_csv(rows))
     stored = json.dumps({"format": SUMMARY_FORMAT, **result.summary}, indent=1, allow_nan=False)
@@ -66,6 +69,8 @@ def write_outputs(store: Store, result: StudyResult) -> None:
 
 def _as_csv(rows: list[dict[str, Any]]) -> str:
     names = list(dict.fromkeys(name for row in rows for name in row))
+    if not names:
+        return ""
     texts = (["" if row.get(name) is None else str(row[name]) for row in rows] for name in names)
     columns = [delimited.as_cells(pa.array(text), ",") for text in texts]
     return (delimited.header(names, ",") + delimited.lines(columns, ",")).decode()

@@ -1,5 +1,6 @@
 """Read a TOML declaration into a study."""
 
+import dataclasses
 import functools
 import itertools
 import json
@@ -9,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import jax
 import pydantic
 
 from jaxstats.runner.files import file_hash
@@ -16,11 +18,20 @@ from jaxstats.study.catalog import locate, read_toml
 from jaxstats.study.kinds.annotated import AnnotatedLoci
 from jaxstats.study.kinds.expression import ExpressionData
 from jaxstats.study.kinds.fixed_design import FixedDesign
+from jaxstats.study.kinds.functions import MODEL, FunctionMethod, code_files
 from jaxstats.study.kinds.reference_panel import ReferencePanel
 from jaxstats.study.kinds.regression import RegressionData
 from jaxstats.study.kinds.series import SeriesData
-from jaxstats.study.model import Condition, Method, Study, describe
-from jaxstats.study.schema import DataTable, Declared, inside, parse, parse_variant, suggest
+from jaxstats.study.model import Condition, DeclaredFunction, Method, Study, describe
+from jaxstats.study.schema import (
+    DataTable,
+    Declared,
+    MethodTable,
+    inside,
+    parse,
+    parse_variant,
+    suggest,
+)
 
 KINDS: dict[str, type[DataTable]] = {
     "regression": RegressionData,
@@ -32,6 +43,7 @@ KINDS: dict[str, type[DataTable]] = {
 }
 _MOST_CONDITIONS, _MOST_METHODS = 10_000, 200
 _DECISIVE = {"data", "conditions", "grid", "methods"}  # what the replicates depend on
+_SCORING = {"statistics", "joins", "median_pip_when"}  # a method's keys that leave its fit alone
 # Names end up in CSV cells, where a leading symbol would start a formula.
 _Name = Annotated[str, pydantic.StringConstraints(pattern=r"^\w[\w ,.()=+-]*$")]
 Table = dict[str, Any]
@@ -70,30 +82,84 @@ class _Declaration(_Gridded):
                 yield ({"condition": name} if name else {}) | point, self.data | changes | point
 
 
-def load_study(study: str | os.PathLike[str]) -> Study:
-    """Load a bundled study by name, or any by path."""
+def load_study(study: str | os.PathLike[str], *, allow_code: bool = False) -> Study:
+    """Load a declared study, to run or to give more methods, scores and conditions.
+
+    Args:
+        study: The name of a bundled study, or the path of a TOML file.
+        allow_code: Run the Python files that it names. Without this, naming one is an error.
+    """
     path = locate(study)
     table = read_toml(path)
     with inside(f"{path.name}: "):
-        return study_from_table(path.stem, table, path.resolve().parent)
+        return study_from_table(path.stem, table, path.resolve().parent, allow_code)
 
 
-def study_from_table(name: str, table: Mapping[str, Any], folder: Path) -> Study:
+def declare_condition(
+    data: Mapping[str, Any],
+    methods: Mapping[str, Method | Mapping[str, Any]],
+    label: Mapping[str, Any] | None = None,
+) -> Condition:
+    """Return a condition with a built-in simulator. It draws what a TOML file's would.
+
+    Args:
+        data: The keys of a `[data]` table. File names are relative to the working folder.
+        methods: By name, each a `Method` or the keys of a built-in `[methods.NAME]` table.
+        label: What sets this condition apart, by name.
+    """
+
+    def plain(table: Mapping[str, Any]) -> Any:
+        return json.loads(
+            json.dumps(dict(table), default=lambda v: getattr(v, "tolist", v.__str__)())
+        )
+
+    tables = {name: m if isinstance(m, Method) else plain(m) for name, m in methods.items()}
+    table, folder = plain(data), Path.cwd()
+    inputs = _inputs([table], tables, folder, allow_code=True)
+    return _condition(tables, dict(label or {}), table, folder, inputs)
+
+
+def study_from_table(
+    name: str, table: Mapping[str, Any], folder: Path, allow_code: bool = False
+) -> Study:
     """Build a declared study. The files that it names are relative to `folder`."""
     declared = parse(_Declaration, json.loads(text := json.dumps(table, default=str)))
-    named = {pair for _, data in declared.cells() for pair in _files(data).items()}
+    inputs = _inputs([data for _, data in declared.cells()], declared.methods, folder, allow_code)
+    return _build(name, text, folder, tuple(inputs.items()))
+
+
+def _inputs(
+    data: list[Table], methods: Mapping[str, Any], folder: Path, allow_code: bool
+) -> dict[str, str]:
+    """Hash every file that is named."""
+    named = {
+        (f"data.{key}", file)
+        for table in data
+        for key, files in _files(table).items()
+        for file in ([files] if isinstance(files, str) else files)
+    }
+    for name, method in methods.items():
+        with inside(f"methods.{name}."):
+            tables = [] if isinstance(method, Method) else _points(method, {}, _MOST_METHODS)
+        for key, file in (pair for _, table in tables for pair in code_files(table).items()):
+            if not allow_code:
+                raise ValueError(
+                    f"methods.{name}.{key}: this would run the code in {file}. If you trust it, "
+                    "pass --allow-code, or allow_code=True in Python."
+                )
+            named.add((f"methods.{name}.{key}", file))
     inputs = {}
     for key, file in sorted(named):
         if not (folder / file).is_file():
-            raise ValueError(f"data.{key}: {folder / file} is not a file. Check the name.")
+            raise ValueError(f"{key}: {folder / file} is not a file. Check the name.")
         inputs[file] = file_hash(folder / file)
-    return _build(name, text, folder, tuple(inputs.items()))
+    return inputs
 
 
 @functools.lru_cache(maxsize=16)  # the same input gives the same functions, compiled once
 def _build(name: str, text: str, folder: Path, hashes: tuple[tuple[str, str], ...]) -> Study:
     declared, inputs = parse(_Declaration, json.loads(text)), dict(hashes)
-    conditions = [_condition(declared, *cell, folder, inputs) for cell in declared.cells()]
+    conditions = [_condition(declared.methods, *cell, folder, inputs) for cell in declared.cells()]
     if declared.baseline is not None and declared.baseline not in conditions[0].methods:
         remedy = suggest(declared.baseline, conditions[0].methods)
         raise ValueError(f"baseline: no method is called {declared.baseline!r}. {remedy}")
@@ -108,36 +174,63 @@ def _build(name: str, text: str, folder: Path, hashes: tuple[tuple[str, str], ..
 
 
 def _condition(
-    declared: _Declaration, label: Table, table: Table, folder: Path, inputs: dict[str, str]
+    declared: Mapping[str, Any], label: Table, table: Table, folder: Path, inputs: dict[str, str]
 ) -> Condition:
     where, files = f"{describe(label)}: " if label else "", _files(table)
     with inside(f"{where}data."):
-        located = {key: str(folder / file) for key, file in files.items()}
+        located = jax.tree.map(lambda file: str(folder / file), files)
         data = parse_variant("kind", KINDS, table | located)
-        simulate, facts, correlation = data.build()
-    methods: dict[str, Method] = {}
-    for name, method in declared.methods.items():
-        with inside(f"methods.{name}."):
-            methods |= _variants(name, method, data, _MOST_METHODS - len(methods))
+        simulator = data.build()
     # Without defaults, so that a key added in a later version leaves old streams alone.
-    content = data.model_dump(exclude_defaults=True) | {k: inputs[v] for k, v in files.items()}
+    content = data.model_dump(exclude_defaults=True) | jax.tree.map(inputs.get, files)
     identity = json.dumps(content, sort_keys=True)
-    return Condition(simulate, methods, label, identity, facts, correlation)
+    methods: dict[str, Method] = {}
+    for name, method in declared.items():
+        if isinstance(method, Method):
+            methods[name] = method
+            continue
+        schemas: dict[str, Any] = {**data.METHODS, MODEL: FunctionMethod}
+        with inside(f"methods.{name}."):
+            for point, own in _points(method, schemas, _MOST_METHODS - len(methods)):
+                parsed = parse_variant("model", schemas, own)
+                methods[f"{name}({describe(point, '=')})" if point else name] = (
+                    parsed.build(data, folder)
+                    if isinstance(parsed, FunctionMethod)
+                    else _built_in(parsed, data, identity)
+                )
+    simulate = DeclaredFunction(simulator.simulate, identity)
+    return Condition(simulate, methods, label, identity, *simulator[1:])
 
 
-def _variants(name: str, table: Table, data: DataTable, most: int) -> dict[str, Method]:
-    """Return a method for each point of its grid, whose keys are its own or its options'."""
-    own, variants = {key: value for key, value in table.items() if key != "grid"}, {}
-    keys = getattr(data.METHODS.get(str(own.get("model"))), "model_fields", {})
+def _built_in(table: MethodTable, data: DataTable, identity: str) -> Method:
+    """Know its fit and its scores by the keys that each depends on."""
+    method, keys = table.build(data), table.model_dump(exclude_defaults=True, exclude={"published"})
+    fitted = {key: value for key, value in keys.items() if key not in _SCORING}
+    return dataclasses.replace(
+        method,
+        fit=DeclaredFunction(method.fit, json.dumps([identity, fitted], sort_keys=True)),
+        score=DeclaredFunction(method.score, json.dumps([identity, keys], sort_keys=True)),
+    )
+
+
+def _points(table: Table, schemas: Mapping[str, Any], most: int) -> list[tuple[Table, Table]]:
+    """Return a method's table at each point of its grid, whose keys are its own or its options'."""
+    own, found = {key: value for key, value in table.items() if key != "grid"}, []
+    keys = getattr(schemas.get(str(own.get("model"))), "model_fields", {})
     for point in parse(_Gridded, {"grid": table.get("grid", {})}).points(most):
         options = {k: v for k, v in point.items() if k not in keys and "options" in keys}
         changed = own | {key: value for key, value in point.items() if key not in options}
         if options and isinstance(changed.setdefault("options", {}), dict):
             changed["options"] = changed["options"] | options
-        variant = f"{name}({describe(point, '=')})" if point else name
-        variants[variant] = parse_variant("model", data.METHODS, changed).build(data)
-    return variants
+        found.append((point, changed))
+    return found
 
 
-def _files(table: Table) -> dict[str, str]:
-    return {k: v for k, v in table.items() if k.endswith("_file") and isinstance(v, str)}
+def _files(table: Table) -> dict[str, Any]:
+    """Return the keys that name a file, or a list of them."""
+    named = {key: value for key, value in table.items() if key.endswith("_file")}
+    return {
+        key: value
+        for key, value in named.items()
+        if all(isinstance(file, str) for file in (value if isinstance(value, list) else [value]))
+    }

@@ -4,50 +4,66 @@ import contextlib
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxstats.api.arrays import require_count
+from jaxstats.runner.blas import sharing_cores
 from jaxstats.runner.cluster import Workers, open_workers
 from jaxstats.runner.hardware import Hardware, find_hardware, local_devices
+from jaxstats.runner.pool import core_count
 from jaxstats.runner.progress import progress_bar
 from jaxstats.runner.store import Store, encode
-from jaxstats.study import archive
-from jaxstats.study.chunks import chunk_name, chunk_range, group_name
+from jaxstats.study import archive, contents
+from jaxstats.study.chunks import Reader, Stretch, chunk_name
 from jaxstats.study.declaration import load_study
 from jaxstats.study.model import Study
-from jaxstats.study.program import program_for, stream_key
-from jaxstats.study.records import from_table, to_table
+from jaxstats.study.records import Records, to_table
+from jaxstats.study.replicates import Replicates
 from jaxstats.study.result import StudyResult
-from jaxstats.study.summary import Tallies, merge, summarise, summarise_condition, tally
+from jaxstats.study.summary import (
+    Tallies,
+    merge,
+    require_baseline,
+    summarise,
+    summarise_condition,
+    tally,
+)
 
 MOST_REPLICATES = 2 * 10**9  # a replicate's index has 32 bits
 _CHUNKS_PER_THREAD = 8  # at least, so that a short run still shares out evenly
+_KEPT_CONDITIONS = 32  # traced at a time, with their constants
 
 
 class _Chunk(NamedTuple):
     condition: int
     start: int
     stop: int
+    methods: tuple[str, ...]  # to compute
+    group: str | None  # to store them in
+    stored: Records  # the other methods', to pair with
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class _Run:
     """All that a worker needs."""
 
     study: Study
     seed: int
     hardware: Hardware
-    stored: bool
 
     def __call__(self, chunk: _Chunk) -> tuple[_Chunk, Tallies, bytes | None]:
         self.hardware.require_here()
-        condition = self.study.conditions[chunk.condition]
-        key, count = stream_key(condition, self.seed), chunk.stop - chunk.start
-        records = program_for(condition, self.hardware).run(key, chunk.start, count)
-        payload = encode(to_table(records, chunk.start)) if self.stored else None
-        return chunk, tally(records, self.study.baseline), payload
+        records = _replicates(self, chunk.condition).run(chunk.methods, chunk.start, chunk.stop)
+        payload = encode(to_table(records, chunk.start)) if chunk.group else None
+        tallies = tally(chunk.stored | records, self.study.baseline)
+        return chunk._replace(stored={}), tallies, payload
+
+
+@functools.lru_cache(_KEPT_CONDITIONS)
+def _replicates(run: _Run, index: int) -> Replicates:
+    return Replicates(run.study.conditions[index], run.seed, run.hardware)
 
 
 def run_study(
@@ -61,6 +77,7 @@ def run_study(
     scheduler: str | None = None,
     chunk_size: int | None = None,
     progress: bool | None = None,
+    allow_code: bool = False,
 ) -> StudyResult:
     """Simulate, fit and score the replicates of a study.
 
@@ -68,14 +85,16 @@ def run_study(
         study: A `Study`, the name of a bundled one, or the path of a TOML file.
         replicates: For each condition. Default: the study's own.
         seed: Default: the study's own.
-        out: A folder for the results. A run that it already holds is resumed or extended.
+        out: A folder for the results. A run that it already holds is resumed, or extended by
+            the replicates, conditions, methods and scores that it lacks.
         device: "cpu" or "gpu". Default: all GPUs if there are any.
         precision: "float64" or "float32".
         scheduler: The address of a Dask scheduler to run the chunks on.
         chunk_size: The most replicates in a chunk. The results don't depend on it.
         progress: Show a progress bar. Default: on a terminal or in a notebook.
+        allow_code: Run the Python files that a declaration names.
     """
-    study = study if isinstance(study, Study) else load_study(study)
+    study = study if isinstance(study, Study) else load_study(study, allow_code=allow_code)
     replicates = require_count(
         "replicates", study.replicates if replicates is None else replicates, 1
     )
@@ -87,73 +106,73 @@ def run_study(
     with contextlib.ExitStack() as stack:
         workers = stack.enter_context(open_workers(scheduler, lambda: len(local_devices(device))))
         (hardware,) = workers.map(functools.partial(find_hardware, precision=precision), [device])
-        run = _Run(study, int(seed), hardware, out is not None)
+        run = _Run(study, int(seed), hardware)
         outline = archive.outline(study, run.seed)
-        _rehearse(run, outline, 0)
-        store = None
+        require_baseline(outline)
+        _rehearse(run, outline, 0, list(study.conditions[0].methods))
+        store, plan = (
+            None,
+            [[Stretch(0, replicates, {}, tuple(c.methods))] for c in study.conditions],
+        )
         if out is not None:
-            store = stack.enter_context(archive.claim_folder(Path(out), study, outline, hardware))
+            each = (_replicates(run, index) for index in range(len(plan)))
+            wanted = contents.fingerprints(each)
+            store = stack.enter_context(archive.claim_folder(Path(out), run.seed, hardware))
+            groups, plan = contents.plan(store, wanted, replicates)
+            archive.note(store, study, outline, hardware, {"groups": groups, "wanted": wanted})
+        if any(method.host for each in study.conditions for method in each.methods.values()):
+            stack.enter_context(sharing_cores(core_count()))
         total = replicates * len(study.conditions)
         advance = stack.enter_context(progress_bar(study.name, total, progress))
         tallies: list[Tallies] = [{} for _ in study.conditions]
-        gaps = list(_resume(run, store, replicates, tallies, advance))
-        chunks = _divide(run, outline, gaps, replicates, most, workers)
+
+        def count(index: int, more: Tallies, done: int) -> None:
+            merge(tallies[index], more)
+            advance(done)
+
+        chunks = _divide(run, outline, plan, store, most, workers, count)
         for chunk, more, payload in workers.map(run, chunks):
             if store is not None:
-                store.write(*chunk_name(*chunk), payload)
-            merge(tallies[chunk.condition], more)
-            advance(chunk.stop - chunk.start)
+                store.write(chunk.group, chunk_name(chunk.start, chunk.stop), payload)
+            count(chunk.condition, more, chunk.stop - chunk.start)
         result = StudyResult(summarise(outline, replicates, tallies), store)
         if store is not None:
             archive.write_outputs(store, result)
     return result
 
 
-def _rehearse(run: _Run, outline: dict[str, Any], index: int) -> None:
+def _rehearse(run: _Run, outline: dict[str, Any], index: int, methods: Sequence[str]) -> None:
     """Summarise a blank replicate, so that faults show before the work."""
-    blank = program_for(run.study.conditions[index], run.hardware).blank()
+    blank = _replicates(run, index).blank(methods)
     summarise_condition(outline["conditions"][index], tally(blank, run.study.baseline))
-
-
-def _resume(
-    run: _Run,
-    store: Store | None,
-    replicates: int,
-    tallies: list[Tallies],
-    advance: Callable[[int], None],
-) -> Iterator[_Chunk]:
-    """Tally what is stored, and yield the ranges that are not."""
-    for index, total in enumerate(tallies):
-        reached = 0
-        for name, table in store.intact(group_name(index)) if store else ():
-            start, stop = chunk_range(name)
-            if stop > replicates:
-                raise ValueError(
-                    f"The folder already holds more than {replicates:,} replicates. "
-                    "Ask for at least as many as before, or use another folder."
-                )
-            if start >= reached:  # an overlap can only be a copy
-                yield _Chunk(index, reached, start)
-                merge(total, tally(from_table(table), run.study.baseline))
-                advance(stop - start)
-                reached = stop
-        yield _Chunk(index, reached, replicates)
 
 
 def _divide(
     run: _Run,
     outline: dict[str, Any],
-    gaps: list[_Chunk],
-    replicates: int,
+    plan: list[list[Stretch]],
+    store: Store | None,
     most: int,
     workers: Workers,
+    count: Callable[[int, Tallies, int], None],
 ) -> Iterator[_Chunk]:
-    """Cut the gaps into chunks. Each condition is traced while the one before it runs."""
-    for index, start, stop in gaps:
-        if start < stop:
-            _rehearse(run, outline, index)
-            program = program_for(run.study.conditions[index], run.hardware)
-            blocks = -(-replicates // (program.block * _CHUNKS_PER_THREAD * workers.width()))
-            size = min(program.capacity, blocks * program.block, most)
-            for first in range(start, stop, size):
-                yield _Chunk(index, first, min(first + size, stop))
+    """Count what is stored, and cut the rest into chunks.
+
+    Each condition is traced while the one before it runs.
+    """
+    lacking = (part for stretches in plan for part in stretches if part.lacking)
+    work = sum(part.stop - part.start for part in lacking)
+    for index, stretches in enumerate(plan):
+        read = Reader(store)
+        for part in stretches:
+            if not part.lacking:
+                count(index, tally(read(part), run.study.baseline), part.stop - part.start)
+                continue
+            _rehearse(run, outline, index, part.lacking)
+            block, capacity = _replicates(run, index).chunk_sizes(part.lacking)
+            blocks = -(-work // (block * _CHUNKS_PER_THREAD * workers.width()))
+            size = min(capacity, blocks * block, most)
+            for start in range(part.start, part.stop, size):
+                stop = min(start + size, part.stop)
+                stored = read(part._replace(start=start, stop=stop))
+                yield _Chunk(index, start, stop, part.lacking, part.group, stored)

@@ -1,4 +1,4 @@
-"""What the engine runs: pure JAX functions that simulate, fit and score one replicate."""
+"""What the engine runs: functions that simulate, fit and score one replicate."""
 
 import dataclasses
 import json
@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
+
+INPUTS = "data", "X", "y", "key", "rng"
 
 
 def describe(label: Mapping[str, Any], equals: str = " = ") -> str:
@@ -25,21 +27,52 @@ class Published:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
+class DeclaredFunction:
+    """A function that is known by its declaration, which is the same on every machine."""
+
+    function: Callable[..., Any]
+    fingerprint: str
+
+    def __call__(self, *arguments: Any) -> Any:
+        """Call it."""
+        return self.function(*arguments)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
 class Method:
     """`fit(data)` gives a result, and `score(data, result)` a dictionary of scores.
 
-    A score is an array to average, a `Ratio` or a `Median`. A result's `status`, if it has
-    one, is a `jaxstats.Status` and is counted.
+    A score is an array to average, a `Ratio`, a `Median`, a `Quantile` or a `PooledMedian`.
 
     Args:
-        fit: A pure JAX function of one data set.
+        fit: A function of one data set, or of the `inputs`. Pure JAX, unless `host` is set.
         score: One of that data set and the result.
         published: Figures from elsewhere, to print beside the method's own.
+        inputs: What `fit` takes, in order, out of "data", the raw "X" and "y", a JAX random
+            "key", and on the host a NumPy generator, "rng".
+        host: Run `fit` and `score` as plain Python on NumPy arrays, a replicate at a time. An
+            exception in `fit` is then one failed fit.
+        fallback: The result to score after an exception. Default: the statistics leave that
+            replicate out.
+        status: A function from the result to a `jaxstats.Status`, which is counted. Default:
+            the status of a result from `jaxstats.core`, and else `OK`.
     """
 
-    fit: Callable[[Any], Any]
+    fit: Callable[..., Any]
     score: Callable[[Any, Any], Mapping[str, Any]]
     published: Published = Published()
+    _: dataclasses.KW_ONLY
+    inputs: Sequence[str] = ("data",)
+    host: bool = False
+    fallback: Any = None
+    status: Callable[[Any], Any] | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "inputs", tuple(self.inputs))
+        if not set(self.inputs) <= set(INPUTS):
+            raise ValueError(f"inputs: list some of {', '.join(INPUTS)}, got {self.inputs}.")
+        if "rng" in self.inputs and not self.host:
+            raise ValueError('inputs: "rng" is for a method on the host. In JAX, take "key".')
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -53,6 +86,7 @@ class Condition:
         identity: Names the random stream. Default: the label does.
         facts: Numbers to report, by name.
         correlation: A correlation or covariance matrix for the report to draw.
+        rows: A pure JAX function from a data set to its X and y, for methods that ask for them.
     """
 
     simulate: Callable[[jax.Array], Any]
@@ -61,6 +95,7 @@ class Condition:
     identity: str | None = None
     facts: Mapping[str, float] = dataclasses.field(default_factory=dict)
     correlation: Any = None
+    rows: Callable[[Any], tuple[Any, Any]] | None = None
 
     def __post_init__(self) -> None:
         if not self.methods or not all(isinstance(m, Method) for m in self.methods.values()):
@@ -103,3 +138,65 @@ class Study:
             raise ValueError(
                 "A study needs at least one condition, and a different label for each."
             )
+
+    def with_methods(
+        self, methods: Mapping[str, Method] | Callable[[Condition], Mapping[str, Method]]
+    ) -> "Study":
+        """Return the study with more methods in every condition.
+
+        Args:
+            methods: By name, or a function that returns them for a condition.
+        """
+
+        def extended(condition: Condition) -> Mapping[str, Method]:
+            more = methods(condition) if callable(methods) else methods
+            return _joined("method", condition.methods, more)
+
+        return self._with([dataclasses.replace(c, methods=extended(c)) for c in self.conditions])
+
+    def with_scores(
+        self, score: Callable[[Any, Any], Mapping[str, Any]], methods: Sequence[str] | None = None
+    ) -> "Study":
+        """Return the study with more scores.
+
+        Args:
+            score: A function of a data set and a method's result, like a `Method`'s own.
+            methods: The names of those to score. Default: all.
+        """
+        known = dict.fromkeys(name for each in self.conditions for name in each.methods)
+        names = [methods] if isinstance(methods, str) else known if methods is None else methods
+        if unknown := [name for name in names if name not in known]:
+            raise ValueError(f"No method is called {unknown[0]!r}. They are: {', '.join(known)}.")
+
+        def extended(method: Method) -> Method:
+            own = method.score
+            return dataclasses.replace(
+                method, score=lambda *given: _joined("score", own(*given), score(*given))
+            )
+
+        return self._with(
+            [
+                dataclasses.replace(
+                    each,
+                    methods={n: extended(m) if n in names else m for n, m in each.methods.items()},
+                )
+                for each in self.conditions
+            ]
+        )
+
+    def with_conditions(self, conditions: Sequence[Condition]) -> "Study":
+        """Return the study with more conditions.
+
+        Args:
+            conditions: Each with a new label.
+        """
+        return self._with([*self.conditions, *conditions])
+
+    def _with(self, conditions: list[Condition]) -> "Study":
+        return dataclasses.replace(self, conditions=tuple(conditions), declaration=None)
+
+
+def _joined(what: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+    if taken := [name for name in new if name in old]:
+        raise ValueError(f"The study already has a {what} called {taken[0]!r}. Use another name.")
+    return {**old, **new}

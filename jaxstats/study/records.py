@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from jaxstats.study.scores import KINDS, Example, Score
+from jaxstats.study.scores import KINDS, Example, PooledMedian, Raised, Score, SetOutcome
+
+RAISED = 127  # the status of a fit that raised an exception
 
 
 class Record(NamedTuple):
@@ -28,6 +30,37 @@ def keep_examples(records: Records, wanted: bool) -> Records:
     return records
 
 
+def stack(method: str, each: list[Record]) -> Record:
+    """Make a batch of single replicates. A score that one of them lacks is NaN there."""
+    scores = {}
+    for name, example in {n: s for record in each for n, s in record.scores.items()}.items():
+        lacking = example._make(_blank(example, field) for field in example._fields)
+        parts = list(zip(*(record.scores.get(name, lacking) for record in each), strict=True))
+        if isinstance(example, PooledMedian):
+            pairs = [np.broadcast_arrays(*pair) for pair in zip(*parts, strict=True)]
+            longest = max(value.size for value, _ in pairs) or 1
+            padded = ([np.pad(x.ravel(), (0, longest - x.size)) for x in pair] for pair in pairs)
+            parts = list(zip(*padded, strict=True))
+        if any(len({np.shape(value) for value in part}) > 1 for part in parts):
+            raise ValueError(
+                f"The score {name!r} of {method} differs in shape between replicates. "
+                "Pad it to one shape."
+            )
+        scores[name] = example._make(map(np.stack, parts))
+    return Record(np.array([record.status for record in each], np.int8), scores)
+
+
+def _blank(score: Score, field: str) -> Any:
+    part = getattr(score, field)
+    if isinstance(score, Raised):
+        return np.array("")
+    if isinstance(score, SetOutcome):
+        return np.full(part.shape, field == "failed")
+    if field == "where":
+        return np.zeros_like(part)
+    return part if field == "level" else np.full(part.shape, np.nan)
+
+
 def to_table(records: Records, start: int) -> pa.Table:
     """Give each part of each score a column. The metadata say how to put them together again."""
     count = len(next(iter(records.values())).status)
@@ -43,7 +76,9 @@ def to_table(records: Records, start: int) -> pa.Table:
                 continue
             layout[method].append([name, type(score).__name__, [part.shape[1:] for part in score]])
             for field, part in score._asdict().items():
-                names.append(f"{method}/{name}" + f"/{field}" * (len(score) > 1))
+                names.append(
+                    f"{method}/{name}" + f"/{field}" * (len(score) > 1 or name == "status")
+                )
                 flat = pa.array(part.ravel())
                 nested = part.ndim > 1
                 columns.append(

@@ -1,16 +1,22 @@
 """A finished study, as tables."""
 
 import dataclasses
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from jaxstats.plots.page import as_text
 from jaxstats.runner.store import Store
-from jaxstats.study.chunks import group_name
+from jaxstats.study import contents, tidy
+from jaxstats.study.chunks import Reader
+from jaxstats.study.records import to_table
 from jaxstats.study.summary import Row
 from jaxstats.study.tables import opening, tables
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
+
+_PRINTED_CONDITIONS = 40
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -41,15 +47,40 @@ class StudyResult:
         Args:
             condition: Counted from 1.
         """
-        import pyarrow as pa
+        import pandas as pd
 
         if self._store is None:
             raise ValueError("The replicates were not kept. Pass out= to run_study.")
-        if not (paths := self._store.paths(group_name(condition - 1))):
+        if not 1 <= condition <= len(self.summary["conditions"]):
             raise ValueError(f"condition must be from 1 to {len(self.summary['conditions'])}.")
-        table = pa.concat_tables(self._store.read(path) for path in paths.values())
-        frame: pd.DataFrame = table.to_pandas().set_index("replicate")
+        read, parts = Reader(self._store), contents.unbroken(self._store, condition - 1)
+        frames = [to_table(read(part), part.start).to_pandas() for part in parts]
+        frame: pd.DataFrame = pd.concat(frames).set_index("replicate")
         return frame
+
+    def plot(
+        self,
+        statistic: str | None = None,
+        *,
+        x: str | None = None,
+        methods: Sequence[str] | None = None,
+        where: Mapping[str, Any] | None = None,
+    ) -> "Figure":
+        """Return a Matplotlib figure, faceted by condition, with a line for each method.
+
+        Bars span two Monte Carlo standard errors each way.
+
+        Args:
+            statistic: Its printed name, or the curve "calibration" or "power_fdr". Default: the
+                first.
+            x: The label along the axis, while the others make the panels. Default: the one that
+                takes the most numbers. A curve has a panel for each condition instead.
+            methods: The names of those to draw. Default: all, at most six to a panel.
+            where: The values of labels that a condition must have to be drawn.
+        """
+        from jaxstats.study.figures import plot
+
+        return plot(self.summary["conditions"], statistic, x, methods, where)
 
     def rows(self, table: str) -> list[Row]:
         """Return the rows of one of the tables above.
@@ -57,17 +88,14 @@ class StudyResult:
         Args:
             table: "statistics", "differences" or "credible_sets".
         """
-        return [
-            {**condition["label"], "method": method["method"], **row}
-            for condition in self.summary["conditions"]
-            for method in condition["methods"]
-            for row in method.get(table, [])
-        ]
+        return tidy.rows(self.summary, table)
 
     def __repr__(self) -> str:
-        return as_text([self.summary["study"], *opening(self.summary), *tables(self.summary)])
+        shown = tables(self.summary, _PRINTED_CONDITIONS)
+        return as_text([self.summary["study"], *opening(self.summary), *shown])
 
     def _frame(self, table: str) -> "pd.DataFrame":
         import pandas as pd
 
-        return pd.DataFrame(self.rows(table))
+        frame = pd.DataFrame(self.rows(table))
+        return frame.astype({name: float for name in tidy.POINT_COLUMNS if name in frame})

@@ -62,6 +62,7 @@ class Simulator(NamedTuple):
     simulate: Callable[[jax.Array], Any]
     facts: Mapping[str, float] = {}
     correlation: Any = None  # or any covariance matrix
+    rows: Callable[[Any], tuple[Any, Any]] | None = None  # from a sample to its X and y
 
 
 class DataTable(Declared, abc.ABC):

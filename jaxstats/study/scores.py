@@ -1,6 +1,6 @@
 """The kinds of score a replicate can give, and the statistics that follow from them.
 
-A batch of scores reduces to a tally, and tallies add, so memory does not grow with
+A batch of scores reduces to a tally, and tallies add. Only those of quantiles grow with
 the number of replicates.
 """
 
@@ -9,13 +9,10 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple, get_args
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxstats.api.arrays import Array
-
-_BINS = 20_000
+from jaxstats.study.moments import Moments, quantile
 
 
 class Estimate(NamedTuple):
@@ -36,14 +33,9 @@ class Ratio(NamedTuple):
     numerator: Any
     denominator: Any
 
-    def tally(self) -> Array:
-        """Return, for each entry, the sums of products of (1, numerator, denominator)."""
-        return _products(self)
-
-    @staticmethod
-    def estimates(name: str, tally: Array) -> Iterator[Estimate]:
-        """Return each entry's ratio."""
-        return _contrasts(name, tally, [1])
+    def tally(self) -> Moments:
+        """Return each entry's sums and sums of products."""
+        return _moments(self)
 
 
 class Mean(NamedTuple):
@@ -51,14 +43,9 @@ class Mean(NamedTuple):
 
     value: Any
 
-    def tally(self) -> Array:
+    def tally(self) -> Moments:
         """Tally as a ratio over 1."""
-        return _products(self)
-
-    @staticmethod
-    def estimates(name: str, tally: Array) -> Iterator[Estimate]:
-        """Return each entry's mean."""
-        return _contrasts(name, tally, [1])
+        return _moments(self)
 
 
 class Difference(NamedTuple):
@@ -67,32 +54,18 @@ class Difference(NamedTuple):
     first: Ratio | Mean
     second: Ratio | Mean
 
-    def tally(self) -> Array:
+    def tally(self) -> Moments:
         """Return the sums of products of both methods' numerators and denominators."""
-        return _products(*self)
-
-    @staticmethod
-    def estimates(name: str, tally: Array) -> Iterator[Estimate]:
-        """Return each entry's difference."""
-        return _contrasts(name, tally, [1, -1])
+        return _moments(*self)
 
 
-def _products(*scores: Ratio | Mean) -> Array:
-    parts = [part for score in scores for part in (*score, [1])[:2]]
-    columns = (np.reshape(part, (len(part), -1)).T for part in parts)
-    terms = np.stack(np.broadcast_arrays(1.0, *columns), axis=1, dtype=np.float64)
-    return np.asarray(np.einsum("kab,kcb->kac", terms, terms))
+def _moments(*scores: Ratio | Mean) -> Moments:
+    return Moments.of([part for score in scores for part in (*score, [1])[:2]])
 
 
-def _contrasts(name: str, tally: Array, signs: list[int]) -> Iterator[Estimate]:
-    """Replicates are the independent units, so the error is the delta method's over them."""
-    for label, sums in zip(entry_names(name, len(tally)), tally, strict=True):
-        count, tops, bottoms = sums[0, 0], sums[0, 1::2], sums[0, 2::2]
-        with np.errstate(all="ignore"):
-            ratios = np.where(bottoms == 0, np.nan, tops / bottoms)
-            slopes = np.r_[0, np.ravel([signs / bottoms, -ratios * signs / bottoms], "F")]
-            se = np.sqrt(np.maximum(slopes @ sums @ slopes, 0) * count / (count - 1))
-        yield Estimate(label, float(ratios @ signs), float(se if count > 1 else np.nan))
+def _contrasts(name: str, tally: Moments, signs: list[int]) -> Iterator[Estimate]:
+    estimates, errors = tally.contrast(signs)
+    return map(Estimate, entry_names(name, len(errors)), estimates.tolist(), errors.tolist())
 
 
 def entry_names(name: str, count: int) -> list[str]:
@@ -105,28 +78,81 @@ def entry_names(name: str, count: int) -> list[str]:
     return [f"{name[: slot.start()]}{label}{name[slot.end() :]}" for label in labels]
 
 
+_Kept = list[tuple[float, Array]]  # for each chunk, a level and (entries, replicates, values)
+
+
+def _quantiles(name: str, tally: _Kept) -> Iterator[Estimate]:
+    (level, first), widest = tally[0], max(kept.shape[2] for _, kept in tally)
+    for entry, label in enumerate(entry_names(name, len(first))):
+        rows = [
+            np.pad(kept[entry], ((0, 0), (0, widest - kept.shape[2])), constant_values=np.nan)
+            for _, kept in tally
+        ]
+        yield Estimate(label, *quantile(np.concatenate(rows), level))
+
+
+def _counted(values: Any, where: Any) -> tuple[Array, Array]:
+    """Return a row of values for each replicate, and whether each counts."""
+    rows = np.reshape(values, (len(values), -1))
+    return rows, np.broadcast_to(np.reshape(where, (len(rows), -1)).astype(bool), rows.shape)
+
+
+def _keep(values: Any, where: Any, level: float, pooled: bool = False) -> _Kept:
+    if not 0 <= level <= 1:
+        raise ValueError(f"A quantile's level must be from 0 to 1, got {level:g}.")
+    rows, counts = _counted(values, where)
+    kept = np.where(counts, rows.astype(np.float64), np.nan)[counts.any(1)]
+    return [(level, kept[None] if pooled else kept.T[..., None])]
+
+
 class Median(NamedTuple):
-    """The median of probabilities, over the replicates `where` something holds."""
+    """The median over the replicates `where` something holds. A vector gives one for each entry.
+
+    The first field may hold any numbers, and not only probabilities.
+    """
 
     probability: Any
     where: Any = True
 
-    def tally(self) -> Array:
-        """Return a fine histogram for each entry."""
-        values = np.reshape(self.probability, (len(self.where), -1))[self.where]
-        bins = np.clip((values * _BINS).astype(int), 0, _BINS - 1)
-        return np.array([np.bincount(column, minlength=_BINS) for column in bins.T])
+    def tally(self) -> _Kept:
+        """Keep the values that count."""
+        return _keep(*self, 0.5)
 
-    @staticmethod
-    def estimates(name: str, tally: Array) -> Iterator[Estimate]:
-        """The median's rank has standard deviation √count / 2, which gives its error."""
-        for label, histogram in zip(entry_names(name, len(tally)), tally, strict=True):
-            count = histogram.sum()
-            ranks = count / 2 + np.array([-1, 0, 1]) * np.sqrt(count) / 2
-            found = np.searchsorted(histogram.cumsum(), np.clip(ranks, 0.5, count))
-            low, middle, high = (found + 0.5) / _BINS if count else np.full(3, np.nan)
-            se = (high - low) / 2 if count > 1 else np.nan
-            yield Estimate(label, float(middle), float(se))
+
+class Quantile(NamedTuple):
+    """Like `Median`, at any `level` from 0 to 1."""
+
+    value: Any
+    level: Any
+    where: Any = True
+
+    def tally(self) -> _Kept:
+        """Keep the values that count."""
+        return _keep(self.value, self.where, np.ravel(self.level)[0].item())
+
+
+class PooledMedian(NamedTuple):
+    """The median of all replicates' entries together, such as the sizes of all credible sets.
+
+    `where` says which entries of the vector `value` count.
+    """
+
+    value: Any
+    where: Any = True
+
+    def tally(self) -> _Kept:
+        """Keep the values that count."""
+        return _keep(*self, 0.5, pooled=True)
+
+
+class Raised(NamedTuple):
+    """The message of the exception that ended a fit, or nothing."""
+
+    message: Any
+
+    def tally(self) -> list[str]:
+        """Keep one message, chosen so that the chunks' order does not matter."""
+        return sorted(set(self.message.tolist()) - {""})[:1]
 
 
 Outcome = tuple[tuple[int, ...], ...]  # sorted credible sets, of variables numbered from 1
@@ -171,15 +197,35 @@ class Example(NamedTuple):
         return [dict(zip(self._fields, parts, strict=True)) for parts in zip(*rounded, strict=True)]
 
 
-Score = Mean | Ratio | Median | SetOutcome | Example
+Ranked = Median | Quantile | PooledMedian
+Score = Mean | Ratio | Ranked | SetOutcome | Example | Raised
 KINDS: dict[str, Any] = {kind.__name__: kind for kind in get_args(Score)}
+EXCEPTION = "(exception)"  # the name of a `Raised`
 
 
-def as_score(value: Any) -> Score:
-    """Read a plain array as a mean, and make every part of a score an array."""
+def as_score(value: Any, xp: Any) -> Score:
+    """Read a plain array as a mean, and make every part of a score an array of that library."""
     score = value if isinstance(value, Score) else Mean(value)
-    converted: Score = jax.tree.map(jnp.asarray, score)
-    return converted
+    return score._make(map(xp.asarray, score))
+
+
+def estimates(kind: str, name: str, tally: Any) -> Iterator[Estimate]:
+    """Return the statistics of a tally of some kind of score, or of a `Difference`."""
+    if isinstance(tally, Moments):
+        return _contrasts(name, tally, [1, -1] if kind == "Difference" else [1])
+    return _quantiles(name, tally)
+
+
+def unusable(score: Score) -> Any:
+    """Return, for each replicate or for all, whether a score has no value that can count."""
+    if isinstance(score, Ranked):
+        values, counts = _counted(score[0], score.where)
+        return (np.isnan(values) & counts).any(1)
+    found = False
+    for part in score if isinstance(score, Mean | Ratio) else ():
+        if part.dtype.kind == "f":
+            found = found | ~np.isfinite(part).reshape(len(part), -1).all(1)
+    return found
 
 
 def write_outcome(outcome: Outcome | str) -> str:

@@ -9,15 +9,17 @@ import numpy as np
 
 from jaxstats.core import Status
 from jaxstats.study.model import Published
-from jaxstats.study.records import Records
+from jaxstats.study.records import RAISED, Record, Records
 from jaxstats.study.schema import suggest
 from jaxstats.study.scores import (
-    KINDS,
+    EXCEPTION,
     Difference,
     Estimate,
     Mean,
     Ratio,
+    estimates,
     read_outcome,
+    unusable,
     write_outcome,
 )
 
@@ -27,14 +29,10 @@ Tallies = dict[tuple[str, str, str], Any]  # by method, kind of score and its na
 
 def tally(records: Records, baseline: str | None) -> Tallies:
     """Reduce a batch of replicates."""
-    if baseline is not None and baseline not in records:
-        raise ValueError(
-            f"baseline: no method is called {baseline!r}. {suggest(baseline, records)}"
-        )
     tallies: Tallies = {}
     for method, record in records.items():
-        tallies[method, "Status", ""] = np.bincount(record.status, minlength=len(Status))
-        paired = records[baseline].scores if baseline and baseline != method else {}
+        tallies[method, "Status", ""] = _count_statuses(record)
+        paired = records[baseline].scores if baseline in records and baseline != method else {}
         for name, score in record.scores.items():
             tallies[method, type(score).__name__, name] = score.tally()
             if isinstance(score, Mean | Ratio) and isinstance(
@@ -42,6 +40,25 @@ def tally(records: Records, baseline: str | None) -> Tallies:
             ):
                 tallies[method, "Difference", name] = Difference(score, other).tally()
     return tallies
+
+
+def _count_statuses(record: Record) -> Any:
+    """Count each status, and last the replicates that some statistic has to leave out."""
+    lacking = np.full(len(record.status), record.scores.keys() == {EXCEPTION})
+    for score in record.scores.values():
+        lacking |= unusable(score)
+    answered = record.status <= Status.NOT_CONVERGED
+    codes = np.where(lacking & answered, np.int8(Status.NONFINITE), record.status)
+    return np.r_[np.bincount(codes, minlength=RAISED + 1), lacking.sum()]
+
+
+def require_baseline(outline: Row) -> None:
+    """Refuse a baseline that some condition lacks."""
+    baseline = outline["baseline"]
+    for methods in (condition["published"] for condition in outline["conditions"]):
+        if baseline is not None and baseline not in methods:
+            remedy = suggest(baseline, methods)
+            raise ValueError(f"baseline: no method is called {baseline!r}. {remedy}")
 
 
 def merge(total: Tallies, more: Tallies) -> None:
@@ -64,6 +81,7 @@ def summarise_condition(outline: Row, tallies: Tallies) -> Row:
     methods = [
         _summarise_method(name, tallies, Published(**published))
         for name, published in outline["published"].items()
+        if (name, "Status", "") in tallies
     ]
     return {"label": outline["label"], "facts": outline["facts"], "methods": methods}
 
@@ -71,6 +89,7 @@ def summarise_condition(outline: Row, tallies: Tallies) -> Row:
 def _summarise_method(method: str, tallies: Tallies, published: Published) -> Row:
     statuses = tallies[method, "Status", ""].tolist()
     failures = {code.name: statuses[code] for code in list(Status)[2:] if statuses[code]}
+    failures |= {"RAISED": statuses[RAISED]} if statuses[RAISED] else {}
     summary: Row = {
         "method": method,
         "unconverged": statuses[Status.NOT_CONVERGED],
@@ -78,6 +97,8 @@ def _summarise_method(method: str, tallies: Tallies, published: Published) -> Ro
         "failures": failures,
         "statistics": [],
     }
+    if statuses[-1]:
+        summary["left_out"] = statuses[-1]
     if published.source:
         summary["published"] = {"source": published.source, "replicates": published.replicates}
     for (owner, kind, name), sums in tallies.items():
@@ -87,20 +108,23 @@ def _summarise_method(method: str, tallies: Tallies, published: Published) -> Ro
             summary["credible_sets"] = _outcome_rows(sums, published)
         elif kind == "Example":
             summary["example"] = sums[0] if sums else None
+        elif kind == "Raised":
+            summary["exception"] = min(sums, default="")
         elif kind == "Difference":
-            summary.setdefault("differences", []).extend(_rows(Difference.estimates(name, sums)))
+            summary.setdefault("differences", []).extend(_rows(estimates(kind, name, sums)))
         else:
-            summary["statistics"] += _rows(KINDS[kind].estimates(name, sums))
-    _add_published(summary, published)
+            summary["statistics"] += _rows(estimates(kind, name, sums))
+    if summary["statistics"] or "exception" not in summary:
+        _add_published(summary, published)
     return summary
 
 
-def _rows(estimates: Iterable[Estimate]) -> list[Row]:
+def _rows(found: Iterable[Estimate]) -> list[Row]:
     def stored(value: float) -> float | None:
         """Ten digits, so that the order in which chunks were added leaves no trace."""
         return float(f"{value:.10g}") if math.isfinite(value) else None
 
-    return [{"statistic": n, "estimate": stored(x), "se": stored(se)} for n, x, se in estimates]
+    return [{"statistic": n, "estimate": stored(x), "se": stored(se)} for n, x, se in found]
 
 
 def _add_published(summary: Row, published: Published) -> None:

@@ -9,9 +9,10 @@ from jaxstats.core import Status
 from jaxstats.plots.page import Block, Heading, Table
 from jaxstats.study.model import describe
 from jaxstats.study.summary import Row
+from jaxstats.study.tidy import curves, plain_statistics
 
 _COMMONEST = 10  # outcomes to print besides the published ones
-_AT = " at "  # in a statistic's name, it marks a point of a curve
+_MOST_POINTS = 20  # of a curve
 
 
 def opening(summary: Row) -> list[Block]:
@@ -20,9 +21,9 @@ def opening(summary: Row) -> list[Block]:
     return [*title, f"{summary['replicates']:,} replicates, seed {summary['seed']}"]
 
 
-def tables(summary: Row) -> Iterator[Block]:
-    """Yield the tables of every condition."""
-    for condition in summary["conditions"]:
+def tables(summary: Row, most: int) -> Iterator[Block]:
+    """Yield the tables of the first conditions."""
+    for condition in summary["conditions"][:most]:
         methods = condition["methods"]
         if condition["label"]:
             yield Heading(describe(condition["label"]))
@@ -32,27 +33,27 @@ def tables(summary: Row) -> Iterator[Block]:
         yield _statistics(methods, summary["replicates"], summary["baseline"])
         for method in methods:
             yield from _curve_tables(method)
-            for code, count in method["failures"].items():
-                yield f"{method['method']} failed {count:,} times: {REASONS[Status[code]]}."
+            yield from _failures(method)
+    if rest := summary["conditions"][most:]:
+        failed = sum(method["failed"] for each in rest for method in each["methods"])
+        yield (
+            f"{len(rest):,} more conditions, with {failed:,} failed fits, are in statistics.csv "
+            "and in the result's statistics."
+        )
     methods = [method for each in summary["conditions"] for method in each["methods"]]
     for source in dict.fromkeys(m["published"]["source"] for m in methods if "published" in m):
         yield f"Published: {source}"
 
 
-def curves(method: Row) -> dict[str, dict[str, Row]]:
-    """Return the rows of statistics like "power at PIP ≥ 0.5", by what and then by where."""
-    found: dict[str, dict[str, Row]] = collections.defaultdict(dict)
-    for row in method["statistics"]:
-        what, _, where = row["statistic"].partition(_AT)
-        if where and row.get("published") is None:
-            found[what][where] = row
-    return {what: points for what, points in found.items() if len(points) > 1}
-
-
-def plain_statistics(method: Row) -> list[Row]:
-    """Return the rows that are no part of a curve."""
-    points = {row["statistic"] for curve in curves(method).values() for row in curve.values()}
-    return [row for row in method["statistics"] if row["statistic"] not in points]
+def _failures(method: Row) -> Iterator[Block]:
+    for code, count in method["failures"].items():
+        reason = f"it raised {method['exception']}" if code == "RAISED" else REASONS[Status[code]]
+        yield f"{method['method']} failed {count:,} times: {reason.rstrip('.')}."
+    if count := method.get("left_out"):
+        yield (
+            f"{method['method']} lacks a finite score in {count:,} replicates. "
+            "Each statistic leaves out those that lack its own."
+        )
 
 
 def _outcomes(method: Row) -> Table:
@@ -77,7 +78,7 @@ def _statistics(methods: list[Row], replicates: int, baseline: str | None) -> Ta
     rows = []
     for method in methods:
         name = method["method"]
-        if method["failed"] == replicates:
+        if method["failed"] == replicates and not method.get("left_out"):
             rows.append([name, "no answer: see below", f"{replicates:,} failed"])
             continue
         differences = {row["statistic"]: _rounded(row) for row in method.get("differences", [])}
@@ -99,12 +100,13 @@ def _curve_tables(method: Row) -> Iterator[Table]:
     for what, points in found.items():
         together[tuple(points)].append(what)
     for places, names in together.items():
+        step = 1 if len(places) <= _MOST_POINTS else len(places) // 10
         header = [method["method"], *(cell for what in names for cell in (what, "MC se"))]
         rows = [
             [where, *(cell for what in names for cell in _rounded(found[what][where]))]
-            for where in places
+            for where in places[::step]
         ]
-        yield Table(header, rows)
+        yield Table(header, rows, 1, f"One point in {step}; statistics.csv has all." * (step > 1))
 
 
 def _published(row: Row, method: Row) -> str:

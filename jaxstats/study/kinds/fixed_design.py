@@ -1,8 +1,8 @@
-"""`kind = "fixed_design"`: y = Xb + noise, with the same X in every replicate."""
+"""`kind = "fixed_design"`: y = Xb + noise, with the same X, or one of a few, in every replicate."""
 
 import functools
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +25,7 @@ class DesignSample(NamedTuple):
     y: jax.Array  # (n,)
     effects: Any  # (p,) the true ones
     fold_key: jax.Array
+    design: jax.Array | None = None  # which one, from 0, if there are several
 
 
 class _Design(NamedTuple):
@@ -39,51 +40,70 @@ class FixedDesign(LinearData):
 
     METHODS: ClassVar[dict[str, type[MethodTable]]] = SELECTORS
 
-    design_file: str | None = None
+    design_file: str | Annotated[list[str], pydantic.Field(min_length=1)] | None = None
     n: int | None = pydantic.Field(None, ge=3)
     variables: int | None = pydantic.Field(None, ge=1, le=MOST_VARIABLES)
     design_seed: pydantic.NonNegativeInt = 1
+    designs: int = pydantic.Field(1, ge=1, le=1000)  # to simulate
 
     @property
     def shape(self) -> tuple[int, int]:
         """The numbers of samples and variables."""
-        return len(self._design.X), len(self._design.XtX)
+        n, p = self._design.X.shape[-2:]
+        return n, p
 
     def products(self, sample: DesignSample) -> Products:
         """Only X'y and y'y change between replicates."""
-        y = sample.y - sample.y.mean()
-        return Products(self._design.XtX, y @ self._design.X, y @ y, len(y))
+        X, y = self.rows(sample)
+        y = y - y.mean()
+        return Products(_pick(self._design.XtX, sample.design), y @ X, y @ y, len(y))
 
     def panel_products(self, sample: DesignSample) -> Any:
         """The panel is fixed too."""
-        return self._design.panel_XtX
+        return _pick(self._design.panel_XtX, sample.design)
+
+    def rows(self, sample: DesignSample) -> tuple[Any, jax.Array]:
+        """Return the centred X, and y."""
+        return _pick(self._design.X, sample.design), sample.y
 
     def lasso(self, sample: DesignSample, nfolds: int) -> core.LassoResult:
         """Deal the rows afresh in each replicate."""
-        return core.cv_lasso(self._design.X, sample.y, nfolds=nfolds, key=sample.fold_key)
+        return core.cv_lasso(*self.rows(sample), nfolds=nfolds, key=sample.fold_key)
 
     def build(self) -> Simulator:
         """Return the simulator."""
-        X, _, covariance, _ = self._design
+        designs, _, covariance, _ = self._design
         draw_effects, noise_sd = self.effect_sampler(covariance)
+        several = designs.ndim == 3
 
         def simulate(key: jax.Array) -> DesignSample:
             effect_key, noise_key, fold_key = jax.random.split(key, 3)
-            effects = draw_effects(effect_key)
+            design = None
+            if several:
+                design = jax.random.randint(jax.random.fold_in(key, 3), (), 0, len(designs))
+            X, effects = _pick(designs, design), draw_effects(effect_key, *[design] * several)
             signal = X @ effects if self.effects else _sparse_product(X, effects, self.causal or 0)
-            y = signal + noise_sd * jax.random.normal(noise_key, (len(X),))
-            return DesignSample(y, effects, fold_key)
+            y = signal + noise_sd * self.noise(noise_key, len(X))
+            return DesignSample(y, effects, fold_key, design)
 
-        return Simulator(simulate, {}, covariance)
+        return Simulator(simulate, {}, covariance[0] if several else covariance, self.rows)
 
     @functools.cached_property
     def _design(self) -> _Design:
         simulated = {self.n is not None, self.variables is not None}
         if simulated != {self.design_file is None}:
             raise ValueError("design_file: declare either that, or n and variables to simulate.")
-        path = Path(self.design_file) if self.design_file else None
-        version = path and (path.stat().st_mtime_ns, path.stat().st_size)
-        return _prepare(path, version, self.n, self.variables, self.panel or 0, self.design_seed)
+        if self.design_file and self.designs > 1:
+            raise ValueError("designs: counts simulated ones. List several files in design_file.")
+        files = [self.design_file] if isinstance(self.design_file, str) else self.design_file or []
+        stats = {Path(file): Path(file).stat() for file in files}
+        read = [(path, (s.st_mtime_ns, s.st_size), self.design_seed) for path, s in stats.items()]
+        drawn = [(None, None, self.design_seed + more) for more in range(self.designs)]
+        return _prepare_all(tuple(read or drawn), self.n, self.variables, self.panel or 0)
+
+
+def _pick(values: Any, design: jax.Array | None) -> Any:
+    return values if design is None else jnp.asarray(values)[design]
 
 
 def _sparse_product(X: Array, effects: jax.Array, count: int) -> jax.Array:
@@ -91,8 +111,25 @@ def _sparse_product(X: Array, effects: jax.Array, count: int) -> jax.Array:
     return jnp.asarray(X)[:, places] @ effects[places]
 
 
-@functools.lru_cache(maxsize=2)  # the conditions of a grid share one design
-def _prepare(path: Path | None, _version: Any, n: int, p: int, panel: int, seed: int) -> _Design:
+@functools.lru_cache(maxsize=4)  # the conditions of a grid share their designs
+def _prepare_all(sources: tuple[Any, ...], n: int, p: int, panel: int) -> _Design:
+    """Stack the designs, if there are several. A source is a path, its version and a seed."""
+    found: list[_Design] = []
+    for path, _, seed in sources:
+        found.append(_prepare(path, n, p, panel, seed))
+        if found[-1].X.shape != (shape := found[0].X.shape):
+            raise ValueError(
+                f"design_file: {path.name} differs in shape from the first, {shape}. Cut them to "
+                "one shape, or list them in [grid] to make each a condition."
+            )
+        if len(found) == 1 < len(sources):
+            needed = 24 * len(sources) * shape[1] * (shape[0] + 3 * shape[1])
+            require_memory(f"A study of {len(sources):,} designs", needed, "Use fewer.")
+    stacked: _Design = found[0] if len(found) == 1 else jax.tree.map(lambda *x: np.stack(x), *found)
+    return stacked
+
+
+def _prepare(path: Path | None, n: int, p: int, panel: int, seed: int) -> _Design:
     rng = np.random.default_rng(seed)
     if path is None:
         _require_size(n + panel, p)

@@ -1,5 +1,6 @@
 """Draw the sufficient statistics of Gaussian rows exactly, at a cost independent of n."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -30,12 +31,22 @@ def split_into_folds(key: jax.Array, moments: Moments, n: int, count: int) -> Fo
     Whitened Gaussian rows are independent of their moments, so fresh folds
     can be whitened and then given these.
     """
-    sizes = np.bincount(np.arange(n) % count)
+    sizes = (n // count + (np.arange(count) < n % count))[:n]
     fresh = _rotated_rows(key, sizes, len(moments.root))
     ones = jnp.zeros_like(fresh[..., :1]).at[:, 0, 0].set(jnp.sqrt(sizes))
     basis, triangle = linalg.qr(jnp.dstack([ones, fresh]).reshape(ones.size, -1))
     white = (basis * jnp.sign(jnp.diag(triangle)))[:, 1:].reshape(fresh.shape)
-    return Folds(jnp.dstack([ones, white @ moments.root]), moments.mean, n)
+    # Beyond this many samples the lasso does the same for any number, and so compiles once.
+    ample = count * (len(moments.mean) + 3)
+    return Folds(jnp.dstack([ones, white @ moments.root]), moments.mean, min(n, ample))
+
+
+def draw_rows(key: jax.Array, moments: Moments, n: int) -> jax.Array:
+    """Draw the n rows behind `moments`, exactly and in the same way."""
+    fresh = jax.random.normal(key, (n, len(moments.root)))
+    basis, triangle = linalg.qr(fresh - fresh.mean(0))
+    rows: jax.Array = (basis * jnp.sign(jnp.diag(triangle))) @ moments.root + moments.mean
+    return rows
 
 
 def _rotated_rows(key: jax.Array, sizes: Array, columns: int) -> jax.Array:
@@ -44,22 +55,36 @@ def _rotated_rows(key: jax.Array, sizes: Array, columns: int) -> jax.Array:
     freedom = np.maximum(sizes[:, None] - 1 - np.arange(rank), 0)
     row, column = np.indices((rank + 1, columns))
     is_normal = column >= row  # the mean's row, and what lies right of the factor's diagonal
-    normal_key, chi_key = jax.random.split(key)
-    normal = jax.random.normal(normal_key, (len(sizes), is_normal.sum()))
-    chi = jnp.sqrt(_chi_square(chi_key, np.maximum(freedom, 1)))
     place = np.where(
         is_normal, is_normal.cumsum().reshape(row.shape) - 1, is_normal.sum() + row - 1
     )
     exists = np.c_[np.ones(len(sizes), bool), freedom > 0][..., None] & (column >= row - 1)
+    shape = np.maximum(freedom, 2) / 2 - 1 / 3
+    rows: jax.Array = _fill_rows(key, int(is_normal.sum()), shape, freedom <= 1, exists, place)
+    return rows
+
+
+@functools.partial(jax.jit, static_argnums=1)  # traced once for all the conditions of a grid
+def _fill_rows(
+    key: jax.Array,
+    normals: int,
+    d: jax.Array,
+    single: jax.Array,
+    exists: jax.Array,
+    place: jax.Array,
+) -> jax.Array:
+    normal_key, chi_key = jax.random.split(key)
+    normal = jax.random.normal(normal_key, (len(d), normals))
+    chi = jnp.sqrt(_chi_square(chi_key, d, single))
     return jnp.where(exists, jnp.hstack([normal, chi])[:, place], 0)
 
 
-def _chi_square(key: jax.Array, freedom: Array) -> jax.Array:
+def _chi_square(key: jax.Array, d: jax.Array, single: jax.Array) -> jax.Array:
     """Marsaglia and Tsang's (2000) exact sampler, for a whole array at once.
 
+    `d` is their freedom / 2 − 1/3, and `single` marks one degree of freedom.
     `jax.random.chisquare` loops over each entry, which is slow to compile and to run.
     """
-    d = jnp.asarray(np.maximum(freedom, 2) / 2 - 1 / 3, float)
 
     def attempt(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         tries, drawn = state
@@ -70,7 +95,7 @@ def _chi_square(key: jax.Array, freedom: Array) -> jax.Array:
         x = 2**0.5 * jax.lax.erf_inv(first)
         v = (1 + x / jnp.sqrt(9 * d)) ** 3
         accept = (v > 0) & ((1 + second) / 2 < jnp.exp(x**2 / 2 + d * (1 - v + jnp.log(v))))
-        proposal = jnp.where(freedom == 1, x**2, jnp.where(accept, 2 * d * v, -1))
+        proposal = jnp.where(single, x**2, jnp.where(accept, 2 * d * v, -1))
         return tries + 1, jnp.where(drawn < 0, proposal, drawn)
 
     start = jnp.uint32(0), -jnp.ones_like(d)

@@ -33,6 +33,18 @@ class LinearData(DataTable):
     causal: pydantic.NonNegativeInt | None = None
     variance_explained: float | None = pydantic.Field(None, gt=0, lt=1)
     panel: int | None = pydantic.Field(None, ge=3, le=10**9)
+    noise_df: float | None = pydantic.Field(None, gt=2)  # of Student's t, for heavy tails
+
+    @property
+    def true_effects(self) -> int:
+        """The number of variables with an effect."""
+        return int(np.count_nonzero(self.effects)) if self.effects else self.causal or 0
+
+    def noise(self, key: jax.Array, n: int) -> jax.Array:
+        """Draw noise of variance 1."""
+        if self.noise_df is None:
+            return jax.random.normal(key, (n,))
+        return jax.random.t(key, self.noise_df, (n,)) * float(np.sqrt(1 - 2 / self.noise_df))
 
     @property
     @abc.abstractmethod
@@ -51,9 +63,12 @@ class LinearData(DataTable):
     def lasso(self, sample: Any, nfolds: int) -> core.LassoResult:
         """Cross-validate the lasso on a random split of a sample's rows."""
 
-    def effect_sampler(self, covariance: Any) -> tuple[Callable[[jax.Array], Any], float]:
-        """Return a function from a key to the coefficients, and the noise's standard deviation."""
-        p, given = len(covariance), self.model_fields_set
+    def effect_sampler(self, covariance: Any) -> tuple[Callable[..., Any], float]:
+        """Return a function from a key to the coefficients, and the noise's standard deviation.
+
+        With a stack of covariances, the function also takes the index of one.
+        """
+        p, given = covariance.shape[-1], self.model_fields_set
         fixed, random = {"effects", "noise_sd"}, {"causal", "variance_explained"}
         if given & (fixed | random) not in (fixed, random):
             raise ValueError(
@@ -62,19 +77,19 @@ class LinearData(DataTable):
         if self.effects is not None and self.noise_sd is not None:
             if len(self.effects) != p:
                 raise ValueError(f"effects: there are {len(self.effects)}, for {p} variables.")
-            return lambda _: np.array(self.effects), self.noise_sd
+            return lambda *_: np.array(self.effects), self.noise_sd
 
         count, share = self.causal or 0, self.variance_explained or 0
-        variances = np.diag(covariance)
-        if count > (varying := np.count_nonzero(variances)):
+        variances = np.diagonal(covariance, 0, -2, -1)
+        if count > (varying := np.min(np.count_nonzero(variances, -1))):
             raise ValueError(f"causal: must be at most {varying}, the variables that vary.")
 
-        def draw(key: jax.Array) -> jax.Array:
+        def draw(key: jax.Array, *design: jax.Array) -> jax.Array:
             place_key, size_key = jax.random.split(key)
-            priority = jax.random.uniform(place_key, (p,)) - (variances == 0)
+            priority = jax.random.uniform(place_key, (p,)) - jnp.asarray(variances == 0)[design]
             places = jax.lax.top_k(priority, count)[1]
             sizes = jax.random.normal(size_key, (count,))
-            explained = sizes @ jnp.asarray(covariance)[places[:, None], places] @ sizes
+            explained = sizes @ jnp.asarray(covariance)[*design, places[:, None], places] @ sizes
             return jnp.zeros(p).at[places].set(sizes * jnp.sqrt(divide(share, explained)))
 
         return draw, (1 - share * bool(count)) ** 0.5

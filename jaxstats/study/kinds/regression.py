@@ -12,14 +12,17 @@ import pydantic
 from jaxstats import core
 from jaxstats.api.arrays import Array
 from jaxstats.api.projection import nearest_pd
+from jaxstats.core import linalg
 from jaxstats.core.lasso.cross_validation import cross_validate
 from jaxstats.core.lasso.folds import Penalties
-from jaxstats.study.kinds.gaussian import Moments, draw_moments, split_into_folds
+from jaxstats.study.kinds.gaussian import Moments, draw_moments, draw_rows, split_into_folds
 from jaxstats.study.kinds.linear import LinearData, Products
 from jaxstats.study.kinds.selection import SELECTORS
 from jaxstats.study.schema import MethodTable, Simulator, inside
 
 _MOST_VARIABLES = 5_000  # each replicate takes p³ operations
+_MOST_CELLS = 10**8  # of rows that are really drawn
+_ROWS_BRANCH = 2**32 - 1  # of the folds' key
 _SINGLE_PRECISION = 1e-6  # the rounding that a file's matrix may carry
 _SOURCES = "correlation", "correlation_file", "structure"
 
@@ -31,6 +34,7 @@ class RegressionSample(NamedTuple):
     effects: Any  # (p,) the true ones
     fold_key: jax.Array
     panel: Moments | None  # of other rows of X
+    rows: jax.Array | None = None  # (n, p + 1), drawn only if the noise is not Gaussian
 
 
 class RegressionData(LinearData):
@@ -63,8 +67,21 @@ class RegressionData(LinearData):
 
     def lasso(self, sample: RegressionSample, nfolds: int) -> core.LassoResult:
         """Draw the folds exactly, given the moments that the other methods see."""
+        if sample.rows is not None:
+            return core.cv_lasso(*self.rows(sample), nfolds=nfolds, key=sample.fold_key)
         folds = split_into_folds(sample.fold_key, sample.moments, self.n, nfolds)
         return cross_validate(folds, Penalties())
+
+    def rows(self, sample: RegressionSample) -> tuple[jax.Array, jax.Array]:
+        """Return an X and y with the very moments that the other methods see."""
+        self._require_few_rows()
+        key = jax.random.fold_in(sample.fold_key, np.uint32(_ROWS_BRANCH))
+        both = draw_rows(key, sample.moments, self.n) if sample.rows is None else sample.rows
+        return both[:, :-1], both[:, -1]
+
+    def _require_few_rows(self) -> None:
+        if self.n * self.shape[1] > _MOST_CELLS:
+            raise ValueError(f"n: to draw the rows, n × variables must be at most {_MOST_CELLS:,}.")
 
     def build(self) -> Simulator:
         """Return the simulator, and how far any projection moved the matrix."""
@@ -80,18 +97,27 @@ class RegressionData(LinearData):
             )
         root = (vectors * np.sqrt(values.clip(0))) @ vectors.T
         draw_effects, noise_sd = self.effect_sampler(covariance)
+        if self.noise_df:
+            self._require_few_rows()
 
         def simulate(key: jax.Array) -> RegressionSample:
             rows_key, fold_key = jax.random.split(key)
             effects = draw_effects(jax.random.fold_in(key, 2))
-            factor = jnp.block([[root, root @ effects[:, None]], [0 * effects, noise_sd]])
+            block = np.block if self.effects else jnp.block
+            factor = block([[root, root @ effects[:, None]], [0 * effects, noise_sd]])
             panel = None
             if self.panel:
                 panel = draw_moments(jax.random.fold_in(key, 3), self.panel, root)
-            moments = draw_moments(rows_key, self.n, factor)
-            return RegressionSample(moments, effects, fold_key, panel)
+            if not self.noise_df:
+                moments = draw_moments(rows_key, self.n, factor)
+                return RegressionSample(moments, effects, fold_key, panel)
+            x_key, noise_key = jax.random.split(rows_key)
+            white = jax.random.normal(x_key, (self.n, len(root))), self.noise(noise_key, self.n)
+            rows = jnp.column_stack(white) @ factor
+            moments = Moments(rows.mean(0), linalg.qr(rows - rows.mean(0))[1])
+            return RegressionSample(moments, effects, fold_key, panel, rows)
 
-        return Simulator(simulate, facts, covariance)
+        return Simulator(simulate, facts, covariance, self.rows)
 
     @property
     def _source(self) -> str:

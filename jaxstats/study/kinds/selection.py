@@ -3,6 +3,7 @@
 import math
 from typing import Annotated, Any, Literal
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pydantic
@@ -13,12 +14,14 @@ from jaxstats.core.ibss.options import parse_options
 from jaxstats.runner.products import correlations
 from jaxstats.study.kinds.linear import LinearData
 from jaxstats.study.kinds.selection_scores import (
-    estimate_scores,
-    pip_scores,
-    set_scores,
+    OF_SETS,
+    rates,
+    set_statistic,
+    statistic_of,
+    without_repeats,
 )
 from jaxstats.study.schema import Declared, MethodTable, inside
-from jaxstats.study.scores import Median, Ratio, SetOutcome, read_outcome, write_outcome
+from jaxstats.study.scores import Median, SetOutcome, read_outcome, write_outcome
 
 _FEW_VARIABLES = 20  # beyond this, a row for each variable or combination of sets says little
 
@@ -35,10 +38,13 @@ _SusieStatistic = Literal[
     "coverage",
     "power",
     "set_size",
+    "median_set_size",
     "purity",
+    "median_purity",
     "mean_pip",
     "calibration",
     "power_fdr",
+    "power_fdr_curve",
     "bias",
     "squared_error",
 ]
@@ -55,7 +61,7 @@ class SusieMethod(MethodTable):
     def check(self, data: LinearData) -> None:
         """Check the options, and that the variables named exist."""
         p = data.shape[1]
-        checked_options(self.options, p)
+        self._options(data)
         with inside("median_pip_when: "):
             _indicators(read_outcome(self.median_pip_when or "none"), p)
         with inside("joins: "):
@@ -67,35 +73,40 @@ class SusieMethod(MethodTable):
 
     def fit(self, data: LinearData, sample: Any) -> core.SusieResult:
         """Fit from sufficient statistics, exactly as `susie` would from the rows."""
-        return core.susie_ss(*data.products(sample), **checked_options(self.options, data.shape[1]))
+        return core.susie_ss(*data.products(sample), **self._options(data))
+
+    def _options(self, data: LinearData) -> dict[str, Any]:
+        tied = {"L": max(data.true_effects, 1)} if self.options.get("L") == "causal" else {}
+        return checked_options(self.options | tied, data.shape[1])
 
     def score(self, data: LinearData, sample: Any, result: Any) -> dict[str, Any]:
         """Score the fit. A failed one has found nothing, and so counts against power."""
         truth, failed = sample.effects != 0, result.status > core.Status.NOT_CONVERGED
-        members = result.sets.members & ~failed
-        pip, coef = (jnp.where(failed, 0, jnp.nan_to_num(x)) for x in (result.pip, result.coef))
-        available: dict[str, dict[str, Any]] = {
-            "credible_sets": {"credible sets": SetOutcome(members, truth, failed)},
-            "mean_pip": {"mean PIP of x{}": pip},
-            **_by_key(set_scores(result.sets, truth, failed)),
-            **_by_key(estimate_scores(coef, sample.effects)),
-            **pip_scores(pip, truth, failed),
-        }
+        sets, valid = result.sets, result.sets.valid & ~failed
+        members = sets.members & ~failed
+        pip, coef = (_unless_failed(x, failed) for x in (result.pip, result.coef))
         usual = ["credible_sets"] * _is_small(data) + ["coverage", "power", "set_size", "purity"]
-        wanted = usual if self.statistics is None else self.statistics
-        scores = {name: score for key in wanted for name, score in available[key].items()}
+        scores: dict[str, Any] = {}
+        for name in usual if self.statistics is None else self.statistics:
+            if name == "credible_sets":
+                scores["credible sets"] = SetOutcome(members, truth, failed)
+            elif name in OF_SETS:
+                scores |= set_statistic(name, sets.members, sets.purity, valid, truth)
+            else:
+                values = coef if name in ("bias", "squared_error") else pip
+                scores |= statistic_of(name, values, sample.effects, failed)
         if self.median_pip_when:
             outcome = read_outcome(self.median_pip_when)
-            sets = _indicators(outcome, len(truth))
-            matches = (members[:, None] == sets).all(2).any(0).all()
-            matches &= (members.any(1).sum() == len(sets)) & ~failed
+            given = _indicators(outcome, len(truth))
+            matches = (members[:, None] == given).all(2).any(0).all()
+            matches &= (members.any(1).sum() == len(given)) & ~failed
             scores[f"median PIP of x{{}} given {write_outcome(outcome)}"] = Median(pip, matches)
         for group in self.joins.groups if self.joins else ():
             assert self.joins
             together = (members & _indicators([group], len(truth))).any(1)
             name = f"x{self.joins.variable} joins {write_outcome((tuple(group),))}"
             scores[name] = (members[:, self.joins.variable - 1] & together).any()
-        return scores
+        return without_repeats(scores)
 
 
 class SummaryMethod(SusieMethod):
@@ -126,11 +137,13 @@ class SummaryMethod(SusieMethod):
             shat=jnp.sqrt((yty - bhat * Xty) / (n - 2) / squares),
             var_y=yty / (n - 1),
             check_ld=self.check_ld,
-            **checked_options(self.options, len(Xty)),
+            **self._options(data),
         )
 
 
-_LassoStatistic = Literal["selected", "power", "false_discovery_rate", "bias", "squared_error"]
+_LassoStatistic = Literal[
+    "selected", "power", "false_discovery_rate", "power_fdr_curve", "bias", "squared_error"
+]
 
 
 class LassoMethod(MethodTable):
@@ -152,17 +165,16 @@ class LassoMethod(MethodTable):
     def score(self, data: LinearData, sample: Any, result: Any) -> dict[str, Any]:
         """Score the variables picked. A failed fit picks none."""
         coef = result.coef_1se if self.penalty == "lambda_1se" else result.coef_min
-        coef = jnp.where(result.status > core.Status.NOT_CONVERGED, 0, coef)
-        picked, truth = coef != 0, sample.effects != 0
-        rates = {
-            "power": Ratio((picked & truth).sum(), truth.sum()),
-            "false discovery rate": Ratio((picked & ~truth).sum(), picked.sum()),
-        }
-        available = _by_key(rates | estimate_scores(coef, sample.effects))
-        available["selected"] = {"x{} selected": picked}
+        failed = result.status > core.Status.NOT_CONVERGED
         usual = ["selected"] if _is_small(data) else ["power", "false_discovery_rate"]
-        wanted = usual if self.statistics is None else self.statistics
-        return {name: score for key in wanted for name, score in available[key].items()}
+        scores: dict[str, Any] = {}
+        for name in usual if self.statistics is None else self.statistics:
+            if name == "power_fdr_curve":
+                false, power = rates((result.coef_path != 0) & ~failed, sample.effects != 0)
+                scores |= {"FDR at path step {}": false, "power at path step {}": power}
+            else:
+                scores |= statistic_of(name, jnp.where(failed, 0, coef), sample.effects)
+        return scores
 
 
 SELECTORS: dict[str, type[MethodTable]] = {
@@ -187,8 +199,9 @@ def _is_small(data: LinearData) -> bool:
     return data.shape[1] <= _FEW_VARIABLES and data.effects is not None
 
 
-def _by_key(scores: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    return {name.replace(" ", "_"): {name: score} for name, score in scores.items()}
+@jax.jit
+def _unless_failed(values: jax.Array, failed: jax.Array) -> jax.Array:
+    return jnp.where(failed, 0, jnp.nan_to_num(values))
 
 
 def _indicators(groups: Any, p: int) -> Any:

@@ -1,0 +1,132 @@
+"""Compare JAX's traced programs, take the numbers out of them, and mend their callbacks."""
+
+import hashlib
+import weakref
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Var
+
+from jaxstats.study.fingerprint import digest
+
+
+class Structure(NamedTuple):
+    """Programs with the same structure compute the same from the same constants."""
+
+    operations: str
+    callbacks: tuple[Any, ...]
+
+
+_KNOWN: weakref.WeakKeyDictionary[Jaxpr, Structure] = weakref.WeakKeyDictionary()
+
+
+def structure(jaxpr: Jaxpr) -> Structure:
+    """Hash a program's operations, and list the Python functions that it calls."""
+    if jaxpr in _KNOWN:  # JAX keeps the trace of a jitted function, so most are
+        return _KNOWN[jaxpr]
+    callbacks: list[Any] = []
+    numbers: dict[Any, int] = {}
+
+    def variable(atom: Any) -> Any:
+        if isinstance(atom, Literal):
+            return str(atom.aval), np.asarray(atom.val).tobytes()
+        if atom in numbers:
+            return numbers[atom]
+        numbers[atom] = len(numbers)
+        return atom.aval.str_short()
+
+    def parameter(value: Any) -> Any:
+        if isinstance(value, ClosedJaxpr):
+            return parameter(value.jaxpr), value.consts and digest(value.consts)
+        if isinstance(value, Jaxpr):
+            callbacks.extend((inner := structure(value)).callbacks)
+            return inner.operations
+        if isinstance(value, tuple | list):
+            return list(map(parameter, value))
+        return digest(value) if isinstance(value, np.ndarray | jax.Array) else repr(value)
+
+    lines: list[Any] = [len(jaxpr.constvars), *map(variable, [*jaxpr.constvars, *jaxpr.invars])]
+    for step in jaxpr.eqns:
+        name, given = step.primitive.name, dict(step.params)
+        if "callback" in given:
+            callbacks.append(given.pop("callback"))
+        if name.startswith(("custom_jvp", "custom_vjp", "custom_vmap")):
+            # Their rules only say how to transform what the inner program computes.
+            given = {key: v for key, v in given.items() if isinstance(v, Jaxpr | ClosedJaxpr)}
+        given.pop("name", None)
+        settings = [(key, parameter(value)) for key, value in sorted(given.items())]
+        lines.append((name, settings, [*map(variable, [*step.invars, *step.outvars])]))
+    lines.append([*map(variable, jaxpr.outvars)])
+    found = Structure(hashlib.sha256(repr(lines).encode()).hexdigest(), tuple(callbacks))
+    _KNOWN[jaxpr] = found
+    return found
+
+
+def without_numbers(closed: ClosedJaxpr) -> tuple[Jaxpr, list[Any]]:
+    """Turn the numbers written into a program into constants, and return all its constants."""
+    jaxpr = closed.jaxpr
+    names, values = list(jaxpr.constvars), list(closed.consts)
+
+    def lift(atom: Any) -> Any:
+        if not isinstance(atom, Literal):
+            return atom
+        names.append(Var(atom.aval))
+        values.append(atom.val)
+        return names[-1]
+
+    steps = [step.replace(invars=[*map(lift, step.invars)]) for step in jaxpr.eqns]
+    outputs = [*map(lift, jaxpr.outvars)]
+    return jaxpr.replace(constvars=names, eqns=steps, outvars=outputs), values
+
+
+def with_exact_callbacks(value: Any) -> Any:
+    """Make every `pure_callback` in a program keep its precision.
+
+    XLA may call back on a thread of its own, where JAX knows nothing of the study's precision
+    and rounds to 32 bits. So wider numbers cross as pairs of 32-bit words.
+    """
+    if isinstance(value, ClosedJaxpr):
+        return value.replace(jaxpr=with_exact_callbacks(value.jaxpr))
+    if type(value) is tuple:
+        return tuple(map(with_exact_callbacks, value))
+    if not isinstance(value, Jaxpr) or not structure(value).callbacks:
+        return value
+    return value.replace(
+        eqns=[
+            _in_words(step)
+            if step.primitive.name == "pure_callback"
+            else step.replace(params={k: with_exact_callbacks(v) for k, v in step.params.items()})
+            for step in value.eqns
+        ]
+    )
+
+
+def _in_words(step: Any) -> Any:
+    given, wanted = ([atom.aval for atom in atoms] for atoms in (step.invars, step.outvars))
+    x64 = bool(jax.config.jax_enable_x64)
+
+    def pack(values: Any) -> Any:
+        return values[..., None].view(np.uint32) if values.dtype.itemsize > 4 else values
+
+    def unpack(words: Any, aval: Any) -> Any:
+        return words.view(aval.dtype)[..., 0] if aval.dtype.itemsize > 4 else words
+
+    def on_host(*words: Any) -> list[Any]:
+        with jax.enable_x64(x64):
+            found = step.params["callback"](*map(unpack, map(np.array, words), given))
+            return [
+                pack(np.array(v, a.dtype, order="C")) for v, a in zip(found, wanted, strict=True)
+            ]
+
+    def call(*values: Any) -> list[Any]:
+        shapes = [jax.eval_shape(pack, aval) for aval in wanted]
+        method = step.params["vmap_method"] or "sequential"
+        words = (pack(jnp.asarray(value)) for value in values)
+        return [
+            *map(unpack, jax.pure_callback(on_host, shapes, *words, vmap_method=method), wanted)
+        ]
+
+    (mended,) = jax.make_jaxpr(jax.jit(call))(*given).eqns
+    return mended.replace(invars=step.invars, outvars=step.outvars)
