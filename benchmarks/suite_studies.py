@@ -1,5 +1,6 @@
 """The bundled SuSiE studies, stored, against a loop in R that draws rows, fits and keeps sets."""
 
+import math
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -30,6 +31,23 @@ one <- function() {
 invisible(replicate(5, one()))
 answer(seconds(replicate(100, one())) / 100)
 """
+_GRID = """
+replicates = 1000
+data = {{ kind = "regression", effects = [0, 1, 1, 0, 0], structure = "ar1" }}
+grid = {{ n = {}, rho = {}, noise_sd = {} }}
+methods.susie = {{ model = "susie", options = {{ L = 2 }} }}
+"""
+
+
+def _grid(*sizes: int) -> tuple[float, float]:
+    """Run a grid of n, rho and noise from the command line, cold and stored."""
+    n, rho, noise = (range(1, size + 1) for size in sizes)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "grid.toml")
+        path.write_text(_GRID.format([100 * k for k in n], [k / 11 for k in rho], list(noise)))
+        return cold(
+            sys.executable, "-m", "jaxstats", "study", "run", path, "--out", f"{folder}/out"
+        )
 
 
 def _each(study: str | Path, replicates: int) -> float:
@@ -55,6 +73,12 @@ def run() -> Iterator[Row]:
             yield Row(
                 f"{count:,} replicates from the CLI, {state}", seconds, peer, f"{peak:.0f} MB"
             )
+
+    one, _ = _grid(1, 1, 1)
+    for sizes in ((4, 3, 2), (10, 10, 10)):
+        seconds, peak = _grid(*sizes)
+        work = f"{math.prod(sizes):,} conditions of 1,000 replicates from the CLI, cold"
+        yield Row(work, seconds, note=f"{seconds / one:.2f} times one condition, {peak:.0f} MB")
 
     (glmnet,) = in_r(_LASSO)
     each = _each("susie-two-variable", 100_000)

@@ -158,9 +158,16 @@ def test_a_fingerprint_follows_helpers_and_scripts_and_is_the_same_in_another_pr
     (tmp_path / "fit.R").write_text("1")
     found.append(of(code.format(by=1)))
     assert len(set(found)) == 3
-    printing = "from jaxstats.study.fingerprint import digest; print(digest(fit))"
+    printing = (
+        "import jax, jaxstats\n"
+        "from jaxstats.study import fingerprint, tracing\n"
+        "lasso = lambda X: jaxstats.core.cv_lasso(X, X[:, 0], key=jax.random.key(3))\n"
+        "traced = tracing.Traced(lasso, jax.ShapeDtypeStruct((40, 2), 'float32')).fingerprint()\n"
+    )
+    exec(printing, here := {})
+    printing += "print(fingerprint.digest(fit), traced)"
     command = [sys.executable, "-c", "\n\n" + code.format(by=1) + printing]
-    assert subprocess.check_output(command, text=True).strip() == found[2]
+    assert subprocess.check_output(command, text=True).split() == [found[2], here["traced"]]
 
 
 @pytest.mark.parametrize("precision", ["float64", "float32"])

@@ -27,7 +27,7 @@ used = program.program_for(steps, find_hardware("cpu"))._compiled
 print(json.dumps([len(used), result.summary]))
 """
 _ON_DASK = f"""
-import json, pathlib, sys, threading, time, jaxstats
+import json, pathlib, sys, threading, time, jax, jaxstats
 from benchmarks.local_cluster import ADDRESS, cluster
 out = pathlib.Path(sys.argv[1])
 def kill(worker):
@@ -40,6 +40,12 @@ with cluster(2) as workers:
     jaxstats.run_study(
         "{FIVE}", replicates={REPLICATES}, out=out, scheduler=ADDRESS, chunk_size=200, device="cpu"
     )
+    fit = lambda x: float(x) if x > 0 and x.dtype == "float64" else 1 / 0
+    method = jaxstats.Method(fit, lambda _, x: dict(x=x), host=True)
+    study = jaxstats.Study("", [jaxstats.Condition(jax.random.normal, dict(m=method))], "", 50)
+    there = jaxstats.run_study(study, scheduler=ADDRESS, device="cpu").summary
+    assert there == jaxstats.run_study(study, device="cpu").summary
+    assert 0 < there["conditions"][0]["methods"][0]["failed"] < 50
 """
 
 

@@ -2,6 +2,7 @@
 
 import errno
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -184,3 +185,21 @@ def test_the_command_resumes_after_a_kill_and_after_ctrl_c(cli, tmp_path):
     assert cli("study", "report", out).stdout == done.stdout
     assert "fits/susie/pip" in cli("study", "replay", out, 7, "--out", tmp_path / "7.npz").stdout
     assert np.load(tmp_path / "7.npz")["data/effects"].tolist() == [0, 1, 1, 0, 0]
+
+
+def test_what_the_first_release_stored_opens_whole(reference, tmp_path):
+    if not (old := reference.parent / "released/d944b51").is_dir():
+        pytest.skip("the released folders do not lie beside the reference data")
+    for name in ("series", "study"):
+        folder = shutil.copytree(old / name, tmp_path / name, copy_function=shutil.copyfile)
+        folder.chmod(0o700)
+        (folder / "statistics.csv").write_text("mine")
+        with pytest.warns(UserWarning, match="left as it is"):
+            summary = jaxstats.report_study(folder).summary
+        assert {"format": 1, **summary} == json.loads((old / name / "summary.json").read_text())
+        assert (folder / "statistics.csv").read_text() == "mine"
+    replayed, saved = jaxstats.replay_study(folder, 17).arrays(), np.load(old / "replicate.npz")
+    for name in ("data/moments/mean", "data/moments/root", "data/fold_key", "fits/susie/pip"):
+        np.testing.assert_allclose(replayed[name], saved[name], atol=1e-10)
+    with pytest.raises(ValueError, match="another jaxstats version"):
+        jaxstats.run_study(old / "mine.toml", out=folder)

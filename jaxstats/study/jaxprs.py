@@ -45,7 +45,9 @@ def structure(jaxpr: Jaxpr) -> Structure:
             return inner.operations
         if isinstance(value, tuple | list):
             return list(map(parameter, value))
-        return digest(value) if isinstance(value, np.ndarray | jax.Array) else repr(value)
+        # An array prints only in part, and an address differs between processes.
+        by_content = isinstance(value, np.ndarray | jax.Array) or " at 0x" in (text := repr(value))
+        return digest(value) if by_content else text
 
     lines: list[Any] = [len(jaxpr.constvars), *map(variable, [*jaxpr.constvars, *jaxpr.invars])]
     for step in jaxpr.eqns:

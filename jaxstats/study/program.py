@@ -18,6 +18,7 @@ from jaxstats.study.tracing import Form, Numbers, Traced, size
 # A vmapped block waits for its slowest fit and should fit in the cache, so on a CPU a chunk
 # is a loop over small blocks. An accelerator wants one as wide as its memory allows.
 _CPU_BLOCK_BYTES, _CPU_WIDEST = 2**15, 64
+_TINY_BYTES = 512  # of data, of which twice as many replicates fit
 _ACCELERATOR_WIDEST = 2**18
 _MEMORY_PER_BYTE = 64  # of a replicate's data and fits: room for all that they pass through
 _CHUNK_BYTES, _MOST_BLOCKS = 2**23, 1024
@@ -64,6 +65,7 @@ class Program:
         passing = max((size([name.aval for name in step.outvars]) for step in steps), default=1)
         if self._hardware.device == "cpu":
             widest = min(_CPU_BLOCK_BYTES // data_bytes, _CPU_WIDEST)
+            widest *= 2 if data_bytes <= _TINY_BYTES else 1
             widest = 1 if passing > _LARGE_STEP else widest
         else:
             held = size([name.aval for form in self._forms for name in form.jaxpr.constvars])
