@@ -110,7 +110,8 @@ def test_many_methods_are_spread_over_panels_and_figures_spare_other_files(tmp_p
     assert [len(axes.containers) for axes in result.plot().axes] == [4, 4, 5]
     for suffix, start in (("svg", b"<?xml"), ("pdf", b"%PDF"), ("pdf", b"%PDF")):
         jaxstats.report_study(tmp_path / "out", figures=suffix)
-        assert (path := tmp_path / f"out/figures/overview.{suffix}").read_bytes().startswith(start)
+        path = tmp_path / f"out/figures/overview.{suffix}"
+        assert path.read_bytes().startswith(start)
     path.write_text("edited")
     with pytest.raises(ValueError, match="no record"):
         jaxstats.report_study(tmp_path / "out", figures="pdf")

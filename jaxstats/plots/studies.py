@@ -25,6 +25,7 @@ class Panels(NamedTuple):
     """Named lines in titled panels, which share their axes."""
 
     lines: Mapping[str, Mapping[str, Points]]
+    names: Sequence[str]  # of all lines in any figure, so that each keeps its colour
     x: str
     y: str
     diagonal: bool = False
@@ -68,7 +69,7 @@ def faceted(panels: Panels) -> Figure:
         for place, name in enumerate(group):
             if points := panels.lines[title].get(name):
                 shift = 0.6 * ((place + 0.5) / len(group) - 0.5)
-                style = _style(names.index(name))
+                style = _style(panels.names.index(name))
                 handles[name] = _draw_line(axes, points, categories, shift, style)
         axes.set_title(textwrap.fill(title, int(13 * side)), size=9, parse_math=False)
         axes.grid(color="0.93")
@@ -92,7 +93,9 @@ def _draw_line(
     axes: Any, points: Points, categories: list[str], shift: float, style: dict[str, Any]
 ) -> Any:
     x = [categories.index(x) + shift for x in points.x] if categories else points.x
-    every = -(-len(x) // _MOST_BARS)
+    if not categories and points.x_se is None and 1 < len(x) <= _MOST_LINES:
+        x = np.add(x, 0.3 * shift * np.diff(x).min()).tolist()  # so that no line hides another
+    every = 1 if len(x) <= _MOST_BARS else len(x) // 6
     return axes.errorbar(
         x,
         points.y,

@@ -58,7 +58,7 @@ def plan(
     """Return the groups that the folder needs, and each condition's stretches."""
     groups: dict[str, Held] = dict(store.manifest.get("groups", {}))
     _refuse_changes(store, [held for name, held in groups.items() if store.paths(name)], wanted)
-    by_data, planned, checked = _by_data(groups), [], set()
+    by_data, planned, checked = _by_data(groups), [], set[str]()
     for place, condition in enumerate(wanted):
         own = by_data[condition["data"]]
         for name in own.keys() - checked:

@@ -90,7 +90,7 @@ def panels_of(conditions: list[Row], statistic: str, x: str | None = None) -> Pa
         }
         for title, panel in found.items()
     }
-    return Panels(lines, x if x and numeric else "", statistic)
+    return Panels(lines, _method_names(conditions), x if x and numeric else "", statistic)
 
 
 def _curve_panels(conditions: list[Row], name: str) -> Panels:
@@ -110,7 +110,7 @@ def _curve_panels(conditions: list[Row], name: str) -> Panels:
                 places = [place(found[y][at]["statistic"])["threshold"] for at in points]
                 line = Points(points if None in places else places, ys, errors)
             lines.setdefault(describe(condition["label"]), {})[method["method"]] = line
-    return Panels(lines, x, y, diagonal=name == "calibration")
+    return Panels(lines, _method_names(conditions), x, y, diagonal=name == "calibration")
 
 
 def _select(
@@ -120,12 +120,16 @@ def _select(
     if not kept:
         example = conditions[0]["label"]
         raise ValueError(f"where: no condition has {dict(where)}. The first has {example}.")
-    known = dict.fromkeys(method["method"] for each in kept for method in each["methods"])
-    names = [methods] if isinstance(methods, str) else methods or list(known)
+    known = _method_names(kept)
+    names = [methods] if isinstance(methods, str) else methods or known
     for name in names:
         if name not in known:
             raise ValueError(f"methods: none is called {name!r}. {suggest(name, known)}")
     return [c | {"methods": [m for m in c["methods"] if m["method"] in names]} for c in kept]
+
+
+def _method_names(conditions: list[Row]) -> list[str]:
+    return list(dict.fromkeys(m["method"] for each in conditions for m in each["methods"]))
 
 
 def number(value: float | None) -> float:

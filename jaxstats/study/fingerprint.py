@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxstats.runner.files import file_hash
@@ -160,5 +161,5 @@ def _source(file: str | Path | None) -> str:
 
 def as_numpy(leaf: Any) -> np.ndarray:
     """Copy an array to the host. A random key becomes its data."""
-    is_key = isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    is_key = isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
     return np.array(jax.random.key_data(leaf) if is_key else leaf)

@@ -107,7 +107,7 @@ def with_exact_callbacks(value: Any) -> Any:
 
 def _in_words(step: Any) -> Any:
     given, wanted = ([atom.aval for atom in atoms] for atoms in (step.invars, step.outvars))
-    x64 = bool(jax.config.jax_enable_x64)
+    x64 = jax.dtypes.canonicalize_dtype(float) == np.float64
 
     def pack(values: Any) -> Any:
         return values[..., None].view(np.uint32) if values.dtype.itemsize > 4 else values

@@ -32,9 +32,9 @@ def keep_examples(records: Records, wanted: bool) -> Records:
 
 def stack(method: str, each: list[Record]) -> Record:
     """Make a batch of single replicates. A score that one of them lacks is NaN there."""
-    scores = {}
+    scores: dict[str, Score] = {}
     for name, example in {n: s for record in each for n, s in record.scores.items()}.items():
-        lacking = example._make(_blank(example, field) for field in example._fields)
+        lacking = type(example)(*(_blank(example, field) for field in example._fields))
         parts = list(zip(*(record.scores.get(name, lacking) for record in each), strict=True))
         if isinstance(example, PooledMedian):
             pairs = [np.broadcast_arrays(*pair) for pair in zip(*parts, strict=True)]
@@ -46,7 +46,7 @@ def stack(method: str, each: list[Record]) -> Record:
                 f"The score {name!r} of {method} differs in shape between replicates. "
                 "Pad it to one shape."
             )
-        scores[name] = example._make(map(np.stack, parts))
+        scores[name] = type(example)(*map(np.stack, parts))
     return Record(np.array([record.status for record in each], np.int8), scores)
 
 

@@ -206,7 +206,7 @@ EXCEPTION = "(exception)"  # the name of a `Raised`
 def as_score(value: Any, xp: Any) -> Score:
     """Read a plain array as a mean, and make every part of a score an array of that library."""
     score = value if isinstance(value, Score) else Mean(value)
-    return score._make(map(xp.asarray, score))
+    return type(score)(*map(xp.asarray, score))
 
 
 def estimates(kind: str, name: str, tally: Any) -> Iterator[Estimate]:

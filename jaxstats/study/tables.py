@@ -104,7 +104,7 @@ def _curve_tables(method: Row) -> Iterator[Table]:
         header = [method["method"], *(cell for what in names for cell in (what, "MC se"))]
         rows = [
             [where, *(cell for what in names for cell in _rounded(found[what][where]))]
-            for where in places[::step]
+            for where in places[len(places) % step // 2 :: step]
         ]
         yield Table(header, rows, 1, f"One point in {step}; statistics.csv has all." * (step > 1))
 

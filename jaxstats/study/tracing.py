@@ -57,7 +57,7 @@ class Traced:
             found, tree = jax.tree.flatten(_keep_order(function(*fill(arguments, leaves))))
             varies = [whole or isinstance(leaf, jax.core.Tracer) for leaf in found]
             pairs = list(zip(found, varies, strict=True))
-            self.output = tree.unflatten(_shape(leaf) if v else leaf for leaf, v in pairs)
+            self.output = jax.tree.unflatten(tree, [_shape(x) if v else x for x, v in pairs])
             return [leaf for leaf, v in pairs if v]
 
         self._arguments = arguments

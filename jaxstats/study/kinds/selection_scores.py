@@ -148,11 +148,6 @@ def without_repeats(scores: dict[str, Any]) -> dict[str, Any]:
     return {k: v for k, v in scores.items() if not (whole and k.endswith(_name_of(_THRESHOLDS)))}
 
 
-def pip_scores(pip: Any, truth: Any, failed: Any) -> dict[str, dict[str, Ratio]]:
-    """Return the curves of calibration, and of power against the false discovery rate."""
-    return {name: statistic_of(name, pip, truth, failed) for name in ("calibration", "power_fdr")}
-
-
 def _calibration(pip: Any, truth: Any, failed: Any) -> dict[str, Ratio]:
     bins = (pip[:, None] >= _EDGES[1:-1]).sum(1)
     within = (bins == np.arange(len(_EDGES) - 1)[:, None]) & jnp.logical_not(failed)
