@@ -29,7 +29,10 @@ from jaxstats.io.harmonise import harmonise as harmonise
 from jaxstats.io.ld import read_ld as read_ld
 from jaxstats.io.sumstats import read_sumstats as read_sumstats
 from jaxstats.pipelines.finemapping.run import finemap as finemap
+from jaxstats.study.declaration import declare_condition as declare_condition
+from jaxstats.study.declaration import load_study as load_study
 from jaxstats.study.engine import run_study as run_study
+from jaxstats.study.kinds.selection_scores import selection_scores as selection_scores
 from jaxstats.study.model import Condition as Condition
 from jaxstats.study.model import Method as Method
 from jaxstats.study.model import Study as Study
@@ -37,4 +40,6 @@ from jaxstats.study.result import StudyResult as StudyResult
 from jaxstats.study.revisit import replay_study as replay_study
 from jaxstats.study.revisit import report_study as report_study
 from jaxstats.study.scores import Median as Median
+from jaxstats.study.scores import PooledMedian as PooledMedian
+from jaxstats.study.scores import Quantile as Quantile
 from jaxstats.study.scores import Ratio as Ratio
