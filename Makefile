@@ -69,7 +69,13 @@ locks: install
 	$(@D)/bin/python -m pip install --quiet lightkurve
 	@touch $@
 
+# So does SuShiE, which brings its own JAX.
+.peers/sushie/installed: | .peers/bin/Rscript
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet sushie==0.20
+	@touch $@
+
 # ONLY picks suites, as in `make benchmark ONLY=studies`.
-benchmark: .venv/dev .peers/bin/Rscript .peers/lightkurve/installed
+benchmark: .venv/dev .peers/bin/Rscript .peers/lightkurve/installed .peers/sushie/installed
 	$(BIN)/python -m pip install --quiet --editable ".[peers]"
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(ONLY)

@@ -14,27 +14,41 @@ _MOST_MESSAGES = 10
 
 def finemap(
     out: Annotated[Path, option("DIR", "Write the results here, or resume.")],
-    sumstats: Annotated[Path | None, option("FILE", "Summary statistics.")] = None,
+    sumstats: Annotated[
+        list[Path] | None, option("FILE", "Summary statistics. Repeat it for --joint.")
+    ] = None,
+    joint: Annotated[
+        Literal["ancestries", "traits"] | None,
+        typer.Option(
+            help="Fit several --sumstats together. Ancestries each take their own LD.",
+            case_sensitive=False,
+        ),
+    ] = None,
+    residual_correlation: Annotated[
+        Path | None, option("FILE", "Between traits' null z. Default: estimated.")
+    ] = None,
     column: Annotated[
         list[str] | None, option("ROLE=NAME", "What a column holds, like beta=ES. Repeatable.")
     ] = None,
-    n: Annotated[float | None, option("N", "The sample size. Default: the file's.")] = None,
+    n: Annotated[list[float] | None, option("N", "The sample size. Default: the file's.")] = None,
     ld: Annotated[
         list[Path] | None, option("FILE", "A matrix of signed r, or a folder of them. Repeatable.")
     ] = None,
-    ld_variants: Annotated[Path | None, option("FILE", "The list of its variants.")] = None,
+    ld_variants: Annotated[list[Path] | None, option("FILE", "The list of its variants.")] = None,
     ld_allele: Annotated[
         Literal["ref", "alt", "major", "minor"] | None,
         typer.Option(help="The allele that the matrix counts.", case_sensitive=False),
     ] = None,
     panel_size: Annotated[
-        float | None, option("N", "The samples behind the LD; inf takes it as exact.")
+        list[float] | None, option("N", "The samples behind the LD; inf takes it as exact.")
     ] = None,
     genotypes: Annotated[
         list[Path] | None,
         option("FILE", "PLINK .bed or .pgen, VCF or BGEN. Repeatable, or put {chrom} in the name."),
     ] = None,
-    keep: Annotated[Path | None, option("FILE", "The samples of the genotypes to use.")] = None,
+    keep: Annotated[
+        list[Path] | None, option("FILE", "The samples of the genotypes to use.")
+    ] = None,
     autosomes: Annotated[
         int | None, option("N", "The species' number: the next is X. Default: 22, or the files'.")
     ] = None,

@@ -5,6 +5,8 @@ Shapes are fixed, dtype follows the inputs, and failure is a `Status` in the res
 
 from jaxstats.core.colocalisation import ColocResult, coloc, log_abf
 from jaxstats.core.enrichment import Enrichment, learn_prior
+from jaxstats.core.ibss.joint.models import susie_ancestries, susie_traits
+from jaxstats.core.ibss.joint.result import JointResult
 from jaxstats.core.ibss.models import susie, susie_rss, susie_ss
 from jaxstats.core.ibss.options import SusieOptions
 from jaxstats.core.ibss.result import SusieResult
@@ -21,6 +23,7 @@ __all__ = [
     "CredibleSets",
     "Enrichment",
     "HalfSiblingResult",
+    "JointResult",
     "Kriging",
     "LassoResult",
     "Projection",
@@ -36,7 +39,9 @@ __all__ = [
     "log_abf",
     "nearest_pd",
     "susie",
+    "susie_ancestries",
     "susie_rss",
     "susie_ss",
+    "susie_traits",
     "susie_trendfilter",
 ]

@@ -98,7 +98,7 @@ class _Fitter:
         while fit.suspects and _is_mendable(fitted) and len(spoilers) < _MOST_SPOILERS:
             assert self.staged.without
             spoilers += fit.suspects
-            trait = self.staged.without(trait, spoilers[-1])
+            trait = self.staged.without(trait, fitted)
             fit = unpack(self.staged, fitted := self.run(trait), storage)
         while len(fit.V) < min(self.most_effects, self.staged.p) and (fit.lbf > _IN_USE).all():
             options = dataclasses.replace(self.staged.options, L=2 * len(fit.V))

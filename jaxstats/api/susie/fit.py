@@ -59,8 +59,8 @@ class SusieFit(SusieFields[Array, float, int, bool]):
     @property
     def posterior_sd(self) -> Array:
         """The standard deviation of each variable's sparse effect, in the units of `coef`."""
-        alpha, mu, mu2 = self._without_null()
-        variance: Array = (alpha * mu2 - (alpha * mu) ** 2).sum(0)
+        alpha, mu, mu2 = (values.T for values in self._without_null())
+        variance: Array = (alpha * mu2 - (alpha * mu) ** 2).sum(-1).T
         return np.sqrt(np.maximum(variance, 0)) / self.x_scale
 
     @property
@@ -123,8 +123,7 @@ class SusieFit(SusieFields[Array, float, int, bool]):
         membership = np.full(len(self.pip), np.nan)
         for number, found in reversed(list(enumerate(self.sets))):
             membership[found.variables] = number
-        columns = {"pip": self.pip, "coef": self.coef, "sd": self.posterior_sd}
-        frame = pd.DataFrame(columns, index=self.names)
+        frame = pd.DataFrame({"pip": self.pip} | self._estimates(), index=self.names)
         frame.iloc[self.excluded] = np.nan
         return frame.assign(credible_set=pd.array(membership, "Int64"))
 
@@ -158,18 +157,35 @@ class SusieFit(SusieFields[Array, float, int, bool]):
             ]
             summary = f"coverage {found.coverage:.3f}, purity {found.purity:.2f}"
             lines.append(f"  set {number}: {summary}: {listing(members)}")
-        if self.panel_size is not None and self.panel_size < np.inf:
-            lines.append(f"  allows for the LD error of a panel of {self.panel_size:,.0f}")
-        if self.n_min != self.n_max:
-            lines.append(f"  allows for sample sizes from {self.n_min:,.0f} to {self.n_max:,.0f}")
+            lines += self._details(found)
+        lines += self._allowances()
         if self.suspects:
             lines.append(f"  left out for contradicting R: {describe(self.suspects, self.names)}")
         if len(missing := np.setdiff1d(self.excluded, self.suspects)):
             lines.append(f"  left out for NaN z or LD: {describe(missing, self.names)}")
         return "\n".join(lines)
 
+    def _estimates(self) -> dict[str, Array]:
+        return {"coef": self.coef, "sd": self.posterior_sd}
+
+    def _details(self, found: Any) -> list[str]:
+        return []
+
+    def _allowances(self) -> list[str]:
+        return [
+            f"  allows for {what}" for what in allowances(self.panel_size, self.n_min, self.n_max)
+        ]
+
     def _without_null(self) -> tuple[Array, ...]:
         return tuple(values[:, : len(self.pip)] for values in (self.alpha, self.mu, self.mu2))
+
+
+def allowances(panel_size: float | None, n_min: float | None, n_max: float | None) -> Iterator[str]:
+    """Say what a fit allowed for."""
+    if panel_size is not None and panel_size < np.inf:
+        yield f"the LD error of a panel of {panel_size:,.0f}"
+    if n_min != n_max:
+        yield f"sample sizes from {n_min:,.0f} to {n_max:,.0f}"
 
 
 def _times(name: str, rows: Any, columns: Labels, coef: Array) -> Array:

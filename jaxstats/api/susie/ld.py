@@ -42,6 +42,14 @@ class LD(SymmetricMatrix):
             )
 
 
+class PartialLD(LD):
+    """An ancestry's LD, which may hold anything for the variables that are `absent` from it."""
+
+    def __init__(self, R: Data, absent: Array) -> None:
+        self.panel_size = None
+        SymmetricMatrix.__init__(self, "R", R, None, absent)
+
+
 def checked_panel_size(size: Any) -> float | None:
     """Refuse a size that no panel has."""
     if size is None:

@@ -1,7 +1,7 @@
 """What the driver takes: a locus as the user gave it, and the same once checked and staged."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from jaxstats.api.labels import Labels
@@ -22,7 +22,8 @@ class Staged:
     traits: int | None = None  # None for a single trait, given as a vector
     trait_names: Labels = None
     covariate_names: Labels = None
-    without: Callable[[Any, int], Any] | None = None  # leaves a variable out of such a trait
+    without: Callable[[Any, Fitted], Any] | None = None  # leaves a fit's suspect out of its trait
+    joined: Sequence[Any] = ()  # the names of the ancestries or traits of a joint fit
 
 
 class Locus(Protocol):

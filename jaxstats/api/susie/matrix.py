@@ -20,7 +20,8 @@ _EXACT = 1e-7
 class SymmetricMatrix:
     """X'X or R on the device, with zeros for padding and for variables that are left out."""
 
-    def __init__(self, name: str, given: Any, names: Any = None) -> None:
+    def __init__(self, name: str, given: Any, names: Any = None, absent: Any = None) -> None:
+        """The rows and columns that are `absent`, in the matrix's order, may hold anything."""
         self._name = name
         self.names = labels_of(given, 1) if names is None else names
         if names is None and self.names is not None:
@@ -35,7 +36,7 @@ class SymmetricMatrix:
         )
         staged = aligned_zeros((size, size))
         matrix = staged[: self.p, : self.p]
-        self.usable = np.ones(self.p, bool)
+        self.usable = np.ones(self.p, bool) if absent is None else ~absent
         # The transpose is as good a source, and quicker for arrays that come from R or pandas.
         sound = self._copy(source.T if source.flags.f_contiguous else source, matrix)
         if not sound:
@@ -66,7 +67,8 @@ class SymmetricMatrix:
 
     def _copy(self, source: Array, matrix: Array) -> bool:
         """Copy, and say whether the matrix is finite, symmetric and bounded by its diagonal."""
-        diagonal = source.diagonal().astype(np.float64)
+        diagonal = np.where(self.usable, source.diagonal().astype(np.float64), 1)
+        absent = np.flatnonzero(~self.usable)
         self._check_diagonal(diagonal)
         norm = np.sqrt(np.where(diagonal > 0, diagonal, 1))
         # A matrix is symmetric if it acts alike from both sides on a random vector.
@@ -75,6 +77,8 @@ class SymmetricMatrix:
         def copy(rows: slice) -> tuple[Array, Array, float]:
             stripe = matrix[rows]
             stripe[:] = source[rows]
+            if len(absent):
+                stripe[:, absent] = stripe[~self.usable[rows]] = 0
             with np.errstate(invalid="ignore", over="ignore"):
                 return stripe @ probe, probe[rows] @ stripe, max(stripe.max(), -stripe.min())
 
@@ -90,7 +94,8 @@ class SymmetricMatrix:
         missing = np.concatenate(
             each_stripe(lambda rows: np.isnan(matrix[rows]).sum(1), self.p, self.p)
         )
-        constant = np.isnan(matrix.diagonal()) | (missing >= max(self.p - 1, 2))
+        constant = np.isnan(matrix.diagonal()) | (missing >= max(self.usable.sum() - 1, 2))
+        constant |= ~self.usable
         if constant.all():
             raise ValueError(f"{name} has no variable without missing values. Compute it again.")
         self.usable = ~constant

@@ -45,7 +45,7 @@ def check_options(options: Mapping[str, Any], p: int, names: Labels = None) -> d
         if name in _RULES:
             value = require_number(name, value, *_RULES[name])
         elif name == "prior_weights":
-            value = _check_weights(name, align(name, value, names, "the data"), p, "variables")
+            value = check_weights(name, align(name, value, names, "the data"), p, "variables")
         elif name == "prior_variance_grid":
             value = _check_grid(value, options.get("mixture_weights"))
         elif name == "mixture_weights":
@@ -93,7 +93,7 @@ def _check_earlier(fit: SusieFit, p: int, names: Labels) -> WarmStart:
 def _check_grid(given: Any, weights: Any) -> Any:
     grid = np.atleast_1d(finite_array("prior_variance_grid", given, 0, 1))
     if weights is not None:
-        weights = _check_weights("mixture_weights", weights, len(grid), "variances of the grid")
+        weights = check_weights("mixture_weights", weights, len(grid), "variances of the grid")
     if grid.min() < 0 or not np.any(grid, where=True if weights is None else weights > 0):
         raise ValueError(
             "prior_variance_grid must hold variances: none negative, and some positive one with "
@@ -102,7 +102,8 @@ def _check_grid(given: Any, weights: Any) -> Any:
     return grid
 
 
-def _check_weights(name: str, given: Any, length: int, counted: str) -> Any:
+def check_weights(name: str, given: Any, length: int, counted: str) -> Any:
+    """Return one weight for each of what is `counted`, the greatest being 1."""
     weights = finite_array(name, given, 1)
     require_length(name, weights, length, counted)
     if weights.min() < 0:

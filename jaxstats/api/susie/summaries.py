@@ -57,7 +57,7 @@ class SummaryLocus:
         def trait(i: int) -> Association:
             z, shat = traits.values[i], None
             if errors is not None:
-                shat = _checked_errors(errors[i % len(errors)], traits.names)
+                shat = checked_errors(errors[i % len(errors)], traits.names)
                 z, shat = z / shat, pad(shat, len(ld.matrix), 1)
             z = checked_z(z, ld, traits.names)
             weights = chosen.prior_weights
@@ -68,8 +68,8 @@ class SummaryLocus:
             spectrum = ld.spectrum(~np.isnan(z)) if chosen.infinitesimal else None
             return Association(z, n(i), shat, var_y(i), study, spectrum, self.z_method)
 
-        def without(trait: Association, variable: int) -> Association:
-            z = np.where(np.arange(len(trait.z)) == variable, np.nan, trait.z)
+        def without(trait: Association, fitted: Any) -> Association:
+            z = np.where(np.arange(len(trait.z)) == int(fitted.verdict.suspect), np.nan, trait.z)
             spectrum = ld.spectrum(~np.isnan(z)) if chosen.infinitesimal else None
             return dataclasses.replace(trait, z=z, spectrum=spectrum)
 
@@ -88,30 +88,40 @@ def _sample_sizes(
     if len(sizes) not in (1, traits.count):
         raise ValueError(f"n has {len(sizes)} columns and z {traits.count}. They must agree.")
     counted = ~np.isnan(traits.values) & ld.usable
-    sizes = np.where(counted, sizes, 0)
-    if len(wrong := np.flatnonzero((counted & ~((sizes > 2) & (sizes < np.inf))).any(0))):
-        raise ValueError(
-            f"n must be a finite number above 2, but it is not at {describe(wrong, traits.names)}. "
-            "Set z to NaN to leave a variable out."
-        )
+    sizes = checked_sizes(sizes, counted, traits.names)
     most = sizes.max(1)
     if (~counted | (sizes == most[:, None])).all():
         return lambda i: float(most[i]), 0
     return lambda i: pad(sizes[i], len(ld.matrix)), 1
 
 
+def checked_sizes(sizes: Array, counted: Array, names: Labels) -> Array:
+    """Return n for each trait and variable, with 0 where it does not count."""
+    sizes = np.where(counted, sizes, 0)
+    if len(wrong := np.flatnonzero((counted & ~((sizes > 2) & (sizes < np.inf))).any(0))):
+        raise ValueError(
+            f"n must be a finite number above 2, but it is not at {describe(wrong, names)}. "
+            "Set z to NaN to leave a variable out."
+        )
+    return sizes
+
+
 def _frequencies(traits: TraitColumns, given: Any, ld: LD) -> list[Any]:
-    if given is None:
-        return [None, None]
+    return [None, None] if given is None else [f[0] for f in checked_frequencies(traits, given, ld)]
+
+
+def checked_frequencies(traits: TraitColumns, given: Any, ld: LD) -> list[Array]:
+    """Return those of the study and of the panel, padded, with a row for each column given."""
     if len(given) != 2:
         raise ValueError("frequencies must be a pair: those of the study, and those of the panel.")
-    both = [traits.by_variable("frequencies", each)[0] for each in given]
-    if (np.abs(np.array(both) - 0.5) > 0.5).any():
+    both = [traits.by_variable("frequencies", each) for each in given]
+    if any((np.abs(each - 0.5) > 0.5).any() for each in both):
         raise ValueError("frequencies must be between 0 and 1. Pass NaN for one that is unknown.")
     return [pad(each, len(ld.matrix), np.nan) for each in both]
 
 
-def _checked_errors(shat: Array, names: Labels) -> Array:
+def checked_errors(shat: Array, names: Labels) -> Array:
+    """Refuse standard errors that are not positive and finite."""
     if len(wrong := np.flatnonzero((shat <= 0) | np.isinf(shat))):
         raise ValueError(
             f"shat must be positive and finite, but it is not at {describe(wrong, names)}. "

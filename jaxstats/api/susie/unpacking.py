@@ -10,6 +10,7 @@ from jaxstats.api.arrays import Array
 from jaxstats.api.failures import REASONS
 from jaxstats.api.labels import Labels
 from jaxstats.api.susie.fit import CredibleSet, SusieFit
+from jaxstats.api.susie.joint_fit import joint_fit
 from jaxstats.api.susie.ld_check import explain
 from jaxstats.api.susie.locus import Staged
 from jaxstats.core import Status
@@ -30,9 +31,10 @@ def allocate(staged: Staged, count: int) -> Array:
 
 def unpack(staged: Staged, fitted: Fitted, storage: Array) -> SusieFit:
     """Convert a result. Its large fields go into `storage`."""
-    (result, verdict), p = jax.tree.map(np.asarray, fitted), staged.p
+    (result, verdict, column), p = jax.tree.map(np.asarray, fitted), staged.p
     if verdict is not None and verdict.refused:
-        refused = failed_fit(staged, Status.LD_MISMATCH, explain(verdict, staged.names))
+        where = "" if column is None else f"for {staged.joined[column]}, "
+        refused = failed_fit(staged, Status.LD_MISMATCH, where + explain(verdict, staged.names))
         return dataclasses.replace(refused, suspects=[int(verdict.suspect)])
     if (status := Status(int(result.status))) > Status.NOT_CONVERGED:
         return failed_fit(staged, status, REASONS[status])
@@ -40,15 +42,18 @@ def unpack(staged: Staged, fitted: Fitted, storage: Array) -> SusieFit:
     fields: dict[str, Any] = {}
     for name, axes in _AXES.items():
         if (values := getattr(result, name)) is None or not axes:
-            fields[name] = None if values is None else values.item()
+            fields[name] = (
+                None if values is None else values.copy() if values.ndim else values.item()
+            )
         elif name in _LARGE:
             parts = values[:, :p], values[:, len(result.pip) :]
-            fields[name] = np.concatenate(parts, 1, out=storage[_LARGE.index(name)])
+            out = storage[_LARGE.index(name)] if values.ndim == 2 else None
+            fields[name] = np.concatenate(parts, 1, out=out)
         else:
             fields[name] = (values[:p] if "variables" in axes else values).copy()
     found = result.sets
     effects = np.argsort(-found.purity - found.valid, kind="stable")[: found.valid.sum()]
-    return SusieFit(
+    fit = SusieFit(
         **fields,
         intercept=np.nan if result.intercept is None else result.intercept.item(),
         status=status,
@@ -59,6 +64,7 @@ def unpack(staged: Staged, fitted: Fitted, storage: Array) -> SusieFit:
         names=staged.names,
         covariate_names=staged.covariate_names,
     )
+    return joint_fit(fit, result, staged.joined) if staged.joined else fit
 
 
 def failed_fit(staged: Staged, status: Status, reason: str) -> SusieFit:

@@ -46,7 +46,7 @@ def choose_prior(data: Statistics, options: SusieOptions) -> EffectPrior:
     if options.prior_variance_grid is not None:
         variances = jnp.asarray(options.prior_variance_grid, dtype).ravel()
         every = jnp.ones(len(variances), bool)
-        return MixturePrior(variances, _shares(options.mixture_weights, every, dtype))
+        return MixturePrior(variances, shares(options.mixture_weights, every, dtype))
     variance = jnp.asarray(options.scaled_prior_variance * data.y_variance, dtype)
     method = options.estimate_prior_method if options.estimate_prior_variance else "fixed"
     return NormalPrior(variance, jnp.asarray(options.check_null_threshold, dtype), method)
@@ -55,11 +55,11 @@ def choose_prior(data: Statistics, options: SusieOptions) -> EffectPrior:
 def choose_places(data: Statistics, options: SusieOptions) -> Places:
     """Return the prior on where it lies."""
     null = jnp.asarray(0 if options.null_weight is None else options.null_weight, data.xty.dtype)
-    weights = _shares(options.prior_weights, data.present, null.dtype)
+    weights = shares(options.prior_weights, data.present, null.dtype)
     return Places((1 - null) * weights, null, data.varies)
 
 
-def _shares(given: Numbers | None, counted: jax.Array, dtype: jnp.dtype) -> jax.Array:
+def shares(given: Numbers | None, counted: jax.Array, dtype: jnp.dtype) -> jax.Array:
     """Scale weights to a sum of 1. A negative one makes the fit fail."""
     weights = jnp.asarray(1 if given is None else given, dtype)
     weights = jnp.where(counted, jnp.where(weights < 0, jnp.nan, weights), 0)

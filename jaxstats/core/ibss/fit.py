@@ -1,6 +1,8 @@
 """Run IBSS on sufficient statistics, and turn the loop's state into the public result."""
 
 import functools
+from collections.abc import Callable
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +11,7 @@ from jaxstats.core.ibss import loop
 from jaxstats.core.ibss.adjoint import with_derivatives
 from jaxstats.core.ibss.choices import choose_likelihood, choose_places, choose_prior
 from jaxstats.core.ibss.effect import inclusion, log_bayes_factors, normalise, total
-from jaxstats.core.ibss.likelihoods.reporting import Reporting
+from jaxstats.core.ibss.likelihoods.reporting import Noise, Reporting
 from jaxstats.core.ibss.loop import State
 from jaxstats.core.ibss.options import SusieOptions, WarmStart
 from jaxstats.core.ibss.protocols import Evidence, Model, Posterior
@@ -26,15 +28,20 @@ def fit_model(
     """Fit SuSiE, by default with the likelihood that the options ask for."""
     likelihood = likelihood or choose_likelihood(data, options)
     model = Model(likelihood, choose_prior(data, options), choose_places(data, options))
-    state = _solve(*jax.lax.stop_gradient((data, likelihood, model, options)))
-    return _summarise(data, likelihood, model, options, with_derivatives(model, state, options.tol))
+    return summarise(data, model, options, solve(data, model, options), likelihood.report)
 
 
-def _solve(data: Statistics, likelihood: Reporting, model: Model, options: SusieOptions) -> State:
-    L, watch_alpha = options.effects(len(data.xty)), options.convergence_method == "pip"
+def solve(data: Statistics, model: Model, options: SusieOptions) -> State:
+    """Return the state at which the loop ends, with its derivatives."""
+    state = _iterate(*jax.lax.stop_gradient((data, model, options)))
+    return with_derivatives(model, state, options.tol)
+
+
+def _iterate(data: Statistics, model: Model, options: SusieOptions) -> State:
+    L, watch_alpha = options.effects(len(data.varies)), options.convergence_method == "pip"
     fresh = first = loop.start(model, L, data.xty.shape, watch_alpha)
     if options.model_init is not None:
-        first = _resume(fresh, options.model_init, data, likelihood, options)
+        first = _resume(fresh, options.model_init, data, cast(Reporting, model.likelihood), options)
     state = loop.run(model, first, options.tol, options.max_iter)
     if not options.refine:
         return state
@@ -77,12 +84,17 @@ def _read(
     return posterior, active, sets
 
 
-def _summarise(
-    data: Statistics, likelihood: Reporting, model: Model, options: SusieOptions, state: State
+def summarise(
+    data: Statistics,
+    model: Model,
+    options: SusieOptions,
+    state: State,
+    report: Callable[[State, Posterior], Noise],
 ) -> SusieResult:
+    """Return the public result. Where an effect has several sizes, variables are the last axis."""
     posterior, active, sets = _read(data, model, options, state)
-    alpha, given, noise = posterior.alpha, posterior.given, likelihood.report(state, posterior)
-    b = total(alpha * given.mean)
+    alpha, given, noise = posterior.alpha, posterior.given, report(state, posterior)
+    b = total(jax.vmap(jnp.multiply)(alpha, given.mean))
     coef = (b if noise.theta is None else b + noise.theta) / data.x_scale
     nuisance = None
     if data.x_nuisance is not None and data.y_nuisance is not None:
@@ -92,7 +104,7 @@ def _summarise(
     def with_null(values: jax.Array, null: jax.Array | int = 0) -> jax.Array:
         if options.null_weight is None:
             return values
-        return jnp.column_stack([values, jnp.full(len(values), null, values.dtype)])
+        return jnp.append(values, jnp.full(values.shape[:-1], null, values.dtype)[..., None], -1)
 
     answered = data.present & (state.status <= Status.NOT_CONVERGED)
     return SusieResult(

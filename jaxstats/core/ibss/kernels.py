@@ -8,24 +8,20 @@ import jax
 import jax.numpy as jnp
 
 from jaxstats.core.compiling import kernel
+from jaxstats.core.ibss.allowances import allow_for, brief_if_refused, examine, reported
 from jaxstats.core.ibss.association import Association, ReferenceLD, from_association
 from jaxstats.core.ibss.choices import choose_likelihood
 from jaxstats.core.ibss.fit import fit_model
 from jaxstats.core.ibss.likelihoods.binomial import binomial
-from jaxstats.core.ibss.likelihoods.panel import with_panel_error
 from jaxstats.core.ibss.likelihoods.reporting import Reporting
 from jaxstats.core.ibss.likelihoods.saddlepoint import with_saddlepoint
-from jaxstats.core.ibss.likelihoods.uneven import error_of_imputing, with_uneven_samples
 from jaxstats.core.ibss.operators import Gram, Spectral
 from jaxstats.core.ibss.options import SusieOptions
 from jaxstats.core.ibss.result import SusieResult
 from jaxstats.core.ibss.samples import Samples, from_samples
 from jaxstats.core.ibss.statistics import from_statistics
-from jaxstats.core.ld.consistency import Verdict, judge
-from jaxstats.core.ld.leads import find_leads
-from jaxstats.core.ld.panel_error import panel_error
-from jaxstats.core.numerics import divide, floats, record, root, static
-from jaxstats.core.status import Status
+from jaxstats.core.ld.consistency import Verdict
+from jaxstats.core.numerics import floats, record, root, static
 
 
 class Fitted(NamedTuple):
@@ -33,6 +29,7 @@ class Fitted(NamedTuple):
 
     result: SusieResult
     verdict: Verdict | None = None
+    column: jax.Array | None = None  # in a joint fit, the ancestry or trait that it is about
 
 
 @record
@@ -97,42 +94,14 @@ def fit_association(trait: Association, reference: ReferenceLD, options: SusieOp
     """Fit one trait's summary statistics."""
     z, R = floats(trait.z, reference.R)
     chex.assert_shape(R, z.shape * 2)
-
-    def like_z(value: Any) -> Any:
-        return None if value is None else jnp.asarray(value, z.dtype)
-
-    trait = dataclasses.replace(trait, z=z, shat=like_z(trait.shat))
+    shat = None if trait.shat is None else jnp.asarray(trait.shat, z.dtype)
+    trait = dataclasses.replace(trait, z=z, shat=shat)
     data, scores = from_association(trait, R, options.standardize)
-    data, leads = data.with_spectrum(trait.spectrum), find_leads(scores)
-    verdict = judge(*jax.lax.stop_gradient((scores, leads))) if reference.check else None
-    if verdict is not None:  # such a fit is unlikely to converge, and of no use if it does
-        sweeps = jnp.where(verdict.refused, jnp.minimum(options.max_iter, 50), options.max_iter)
-        options = dataclasses.replace(options, max_iter=sweeps)
-
-    n = data.n if data.n_known else like_z(jnp.inf)
-    likelihood: Reporting = choose_likelihood(data, options)
-    error = inflated = like_z(0)
-    if not reference.exact:
-        frequencies = like_z(trait.frequency), like_z(reference.frequency)
-        known = None if trait.frequency is None else frequencies
-        error = inflated = panel_error(scores, leads, n, like_z(reference.size), known)
-    if jnp.ndim(0 if trait.n is None else trait.n):
-        likelihood = with_uneven_samples(likelihood, data, scores, leads, error)
-        inflated *= error_of_imputing(scores)
-    if not reference.exact:
-        likelihood = with_panel_error(likelihood, data, inflated)
-
+    data, found = data.with_spectrum(trait.spectrum), examine(data, scores, trait, reference)
+    options = brief_if_refused(options, found)
+    likelihood = allow_for(found, choose_likelihood(data, options), data, reference.exact)
     result = fit_model(data, options, likelihood)
-    assumed = dataclasses.replace(
-        result,
-        panel_size=jnp.where(error > 0, divide(1, error + 1 / n), jnp.inf),
-        n_min=n / (1 + scores.noise.max()) if data.n_known else None,
-        n_max=n if data.n_known else None,
-    )
-    if verdict is None:
-        return Fitted(assumed)
-    status = jnp.where(verdict.refused, jnp.int32(Status.LD_MISMATCH), result.status)
-    return Fitted(dataclasses.replace(assumed, status=status), verdict)
+    return Fitted(dataclasses.replace(result, **reported(found, result.status)), found.verdict)
 
 
 @kernel()

@@ -28,27 +28,17 @@ class WarmStart(NamedTuple):
     x_scale: Any
 
 
-class FitKeywords(TypedDict, total=False):
-    """The names and types of the options, for editors and type checkers, less those below."""
-
+class _CommonKeywords(TypedDict, total=False):
     L: int
     standardize: bool
     estimate_prior_variance: bool
-    estimate_prior_method: Literal["optim", "simple", "EM"]
     estimate_residual_variance: bool
-    estimate_residual_method: Literal["MoM", "MLE", "NIG"]
-    unmappable_effects: Literal["none", "inf"]
     convergence_method: Literal["elbo", "pip"]
     refine: bool
     scaled_prior_variance: ArrayLike
-    prior_variance_grid: Numbers | None
-    mixture_weights: Numbers | None
     residual_variance: ArrayLike | None
     residual_variance_lowerbound: ArrayLike | None
     residual_variance_upperbound: ArrayLike | None
-    alpha0: ArrayLike | None
-    beta0: ArrayLike | None
-    model_init: SusieFields[Any, Any, Any, Any] | None
     check_null_threshold: ArrayLike
     prior_tol: ArrayLike
     coverage: ArrayLike
@@ -57,11 +47,28 @@ class FitKeywords(TypedDict, total=False):
     tol: ArrayLike
 
 
-class SusieKeywords(FitKeywords, total=False):
-    """All of `SusieOptions`, with the two that `learn_prior` sets itself."""
+class FitKeywords(_CommonKeywords, total=False):
+    """The names and types of the options, for editors and type checkers, less those below."""
+
+    estimate_prior_method: Literal["optim", "simple", "EM"]
+    estimate_residual_method: Literal["MoM", "MLE", "NIG"]
+    unmappable_effects: Literal["none", "inf"]
+    prior_variance_grid: Numbers | None
+    mixture_weights: Numbers | None
+    alpha0: ArrayLike | None
+    beta0: ArrayLike | None
+    model_init: SusieFields[Any, Any, Any, Any] | None
+
+
+class JointKeywords(_CommonKeywords, total=False):
+    """The options that a fit of several ancestries or traits takes."""
 
     prior_weights: Numbers | None
     null_weight: ArrayLike | None
+
+
+class SusieKeywords(FitKeywords, JointKeywords, total=False):
+    """All of `SusieOptions`, with the two that `learn_prior` sets itself."""
 
 
 @record

@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from jaxstats.api.staging import pad
 from jaxstats.api.susie.driver import fit_locus, spoilt
 from jaxstats.api.susie.fit import SusieFit
+from jaxstats.api.susie.joint_fit import JointFit
 from jaxstats.core import Status
 from jaxstats.core.ibss.options import SusieKeywords
-from jaxstats.pipelines.finemapping.loci import EXTRA_COLUMNS, Prepared, Refusal
+from jaxstats.pipelines.finemapping.loci import EXTRA_COLUMNS, OWN, Prepared, Refusal
 from jaxstats.pipelines.finemapping.priors import weights_for
 from jaxstats.runner.hardware import Hardware
 from jaxstats.runner.store import encode
@@ -27,7 +29,7 @@ SITE = {
     "other_allele": pa.string(),
     "z": pa.float64(),
 }
-ASSUMED = "n_min", "n_max", "panel_size"
+ASSUMED: dict[str, Any] = {"n_min": np.min, "n_max": np.max, "panel_size": np.min}  # of any input
 _NOTEWORTHY_Z = 4
 
 
@@ -69,7 +71,12 @@ def run_task(
         about["notes"] += [_lost_lead(table), f"The fit {spoilt(fit)}" if fit.suspects else ""]
         in_order = sorted(fit.sets, key=lambda found: found.effect)
         about["iterations"], about["sets"] = fit.niter, [_describe(s) for s in in_order]
-        about |= {name: getattr(fit, name) for name in ASSUMED}
+        about |= {
+            name: float(pick(getattr(fit, name))) if getattr(fit, name) is not None else None
+            for name, pick in ASSUMED.items()
+        }
+        if isinstance(fit, JointFit) and prepared:
+            about |= _sharing(fit, prepared)
     return task.number, encode(table.replace_schema_metadata({"locus": json.dumps(about)}))
 
 
@@ -90,6 +97,38 @@ def _describe(found: Any) -> dict[str, Any]:
     return {"effect": found.effect, "rows": found.variables.tolist(), **measures}
 
 
+def _sharing(fit: JointFit, locus: Prepared) -> dict[str, Any]:
+    """Describe each set's effect in each input, for the effect allele of its lead."""
+    rows = []
+    for row in fit.sharing().to_dict("records"):
+        effect = fit.sets[row.pop("set")].effect
+        lead = locus.variants.iloc[int(fit.alpha[effect].argmax())]
+        where = {"cs": effect + 1, "lead": lead.variant_id, "effect_allele": lead.effect_allele}
+        rows.append(
+            where | {"input": row.pop("column")} | row | {"mean": float(row["mean"] * lead.sign)}
+        )
+    patterns = [fit.pattern_probability[found.effect].tolist() for found in fit.sets]
+    return {"sharing": sorted(rows, key=lambda row: row["cs"]), "patterns": patterns}
+
+
+def _estimates(locus: Prepared, fit: SusieFit) -> tuple[Any, Any, dict[str, Any]]:
+    """Return the mean and SD. A joint fit gives those where z is strongest, and each input's."""
+    mean, sd = (fit.coef.T * locus.variants.sign.to_numpy()).T, fit.posterior_sd
+    if not isinstance(fit, JointFit):
+        return mean, sd, {}
+    own: dict[str, Any] = {}
+    for k, name in enumerate(fit.columns):
+        each = {
+            "z": locus.variants[f"{OWN}z_{name}"],
+            "posterior_mean": mean[:, k],
+            "posterior_sd": sd[:, k],
+            "lfsr": fit.variable_lfsr[:, k],
+        }
+        own |= {f"{OWN}{what}_{name}": values for what, values in each.items()}
+    strongest = np.arange(len(mean)), locus.variants.strongest.to_numpy()
+    return mean[strongest], sd[strongest], own
+
+
 def _table(locus: Prepared | None, fit: SusieFit | None) -> pa.Table:
     """Return the variants that were fitted, in the order of the fit, and then those dropped."""
     parts = [locus.variants, locus.dropped] if locus else []
@@ -101,15 +140,18 @@ def _table(locus: Prepared | None, fit: SusieFit | None) -> pa.Table:
     reason = [""] * count + (locus.dropped.reason.tolist() if locus else [])
     L = len(fit.V) if fit else 0
     results = np.full((3 + L, total), np.nan)
+    own: dict[str, Any] = {}
     if locus and fit:
         for row in fit.excluded:
             reason[row] = (
                 "sign contradicts the LD" if row in fit.suspects else "constant in the LD reference"
             )
-        results[:3, :count] = fit.pip, fit.coef * locus.variants.sign, fit.posterior_sd
+        mean, sd, own = _estimates(locus, fit)
+        results[:3, :count] = fit.pip, mean, sd
         results[3:, :count] = fit.lbf_variable
     names = "pip", "posterior_mean", "posterior_sd", *(f"lbf_variable{k + 1}" for k in range(L))
     columns |= dict(zip(names, results, strict=True))
+    columns |= {name: pad(np.asarray(values), total, np.nan) for name, values in own.items()}
     for name, kind in EXTRA_COLUMNS.items():
         values = np.full(total, np.nan)
         values[:count] = locus.variants.get(name, np.nan) if locus else np.nan

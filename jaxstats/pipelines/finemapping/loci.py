@@ -22,6 +22,7 @@ from jaxstats.runner.progress import Say
 MOST_VARIANTS = 50_000
 # Columns of `Prepared.variants` to store with a locus: each variant's LD with that of largest |z|.
 EXTRA_COLUMNS = {"lead_r2": pa.float32()}
+OWN = "own:"  # starts the name of a column that is about one input of a joint run
 _ROUNDING = 1e-7  # of a frequency in single precision
 _ONE_LOCUS = 3_000_000  # base pairs
 
@@ -54,6 +55,7 @@ class Plan(NamedTuple):
     files: list[Path]  # the genotypes or matrices that were read, with their side files
     signed: bool = True  # whether the effect allele is known
     metadata: Sequence[Path] = ()  # that lay beside the statistics
+    joined: Sequence[str] = ()  # the names of a joint run's inputs
 
 
 class BySite:

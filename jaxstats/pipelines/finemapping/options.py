@@ -11,6 +11,7 @@ from jaxstats.core.ibss.options import SusieKeywords
 from jaxstats.io.streams import Name
 
 _PATHS = "sumstats ld_variants keep phenotypes covariates prior_weights annotations".split()
+_PATHS += ["residual_correlation"]
 _RULES: dict[str, tuple[Callable[[float], bool], str]] = {
     "n": (lambda x: 2 < x < 1e12, "more than 2"),
     "panel_size": (lambda x: x > 2, "more than 2"),
@@ -35,15 +36,17 @@ _TOLERANCE = 1e-6  # with σ² estimated, the usual 1e-4 leaves PIPs 0.002 from 
 class FinemapKeywords(TypedDict, total=False):
     """`FinemapOptions` as a caller may write them. `finemap` explains each."""
 
-    sumstats: Name | None
+    sumstats: Name | Sequence[Name] | None
+    joint: Literal["ancestries", "traits"] | None
+    residual_correlation: Name | None
     column: Mapping[str, str] | None
-    n: float | None
+    n: float | Sequence[float] | None
     ld: Name | Sequence[Name] | None
-    ld_variants: Name | None
+    ld_variants: Name | Sequence[Name] | None
     ld_allele: Literal["ref", "alt", "major", "minor"] | None
-    panel_size: float | None
+    panel_size: float | Sequence[float] | None
     genotypes: Name | Sequence[Name] | None
-    keep: Name | None
+    keep: Name | Sequence[Name] | None
     autosomes: int | None
     phenotypes: Name | None
     covariates: Name | None
@@ -64,9 +67,14 @@ class FinemapKeywords(TypedDict, total=False):
 
 @dataclasses.dataclass(frozen=True)
 class FinemapOptions:
-    """The options that the results depend on: checked, and with absolute paths."""
+    """The options that the results depend on: checked, and with absolute paths.
+
+    A joint run has one of these for each file of statistics.
+    """
 
     sumstats: Path | None = None
+    joint: str | None = None
+    residual_correlation: Path | None = None
     column: Mapping[str, str] | None = None
     n: float | None = None
     ld: Sequence[Path] | None = None
@@ -148,6 +156,12 @@ class FinemapOptions:
         for needed, names in _NEEDS.items():
             if not getattr(self, needed) and (stray := [n for n in names if getattr(self, n)]):
                 raise ValueError(f"{flag(stray[0])} goes with {flag(needed)}. Leave it out.")
+        if self.joint not in (None, "ancestries", "traits"):
+            raise ValueError(f"--joint must be ancestries or traits, got {self.joint!r}.")
+        if self.residual_correlation and self.joint != "traits":
+            raise ValueError("--residual-correlation goes with --joint traits. Leave it out.")
+        if self.joint and self.annotations:
+            raise ValueError("--annotations does not go with --joint. Pass --prior-weights.")
         if self.family not in (None, "gaussian", "binomial"):
             raise ValueError(f"--family must be gaussian or binomial, got {self.family!r}.")
         if self.prior_weights and self.annotations:

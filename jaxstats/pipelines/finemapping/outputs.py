@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -16,7 +17,7 @@ from jaxstats.core import SusieOptions
 from jaxstats.io import delimited
 from jaxstats.io.regions import Region
 from jaxstats.pipelines.finemapping.fitting import ASSUMED, OK, SITE
-from jaxstats.pipelines.finemapping.loci import Plan
+from jaxstats.pipelines.finemapping.loci import OWN, Plan
 from jaxstats.pipelines.finemapping.report import Report
 from jaxstats.runner.files import atomic_path
 from jaxstats.runner.pool import core_count, map_in_order
@@ -24,6 +25,9 @@ from jaxstats.runner.store import Store
 
 _TABLES = "variants", "credible_sets", "lbf", "dropped", "loci", "enrichment"
 OUTPUTS = *(f"{name}.tsv" for name in _TABLES), "report.html"
+JOINT_OUTPUTS = *OUTPUTS, "sharing.tsv", "patterns.tsv", "residual_correlation.tsv"
+_OWN = "z", "posterior_mean", "posterior_sd", "lfsr"
+_SHARING = "locus cs lead effect_allele input acts mean sd lfsr probability observed".split()
 _SIGNED = "z", "posterior_mean"
 
 
@@ -38,7 +42,7 @@ def write_outputs(
     plan: Plan,
     report: Report,
     effects: int | None,
-    enrichment: pa.Table | None,
+    learnt: dict[str, pa.Table],
 ) -> pd.DataFrame:
     """Write every file whole or not at all, and return the table of loci."""
     regions, folder = plan.regions, store.folder
@@ -53,8 +57,15 @@ def write_outputs(
         for name in () if plan.signed else _SIGNED:
             unknown = pa.nulls(table.num_rows, pa.float64())
             table = table.set_column(table.column_names.index(name), name, unknown)
-        texts = {name: _text(part) for name, part in _parts(table, about, factors).items()}
-        return _locus_row(regions[index], stored, about), stored, about["sets"], texts
+        texts = {
+            name: _text(part) for name, part in _parts(table, about, factors, plan.joined).items()
+        }
+        if plan.joined:
+            rows = [row | {"locus": str(regions[index])} for row in about.get("sharing", ())]
+            texts["sharing.tsv"] = _text(
+                pa.table({name: [row[name] for row in rows] for name in _SHARING})
+            )
+        return _locus_row(regions[index], stored, about), stored, about, texts
 
     rows = []
     with contextlib.ExitStack() as stack:
@@ -66,15 +77,15 @@ def write_outputs(
         def append(name: str, text: _Text) -> None:
             opened(name).write(text.body if opened(name).tell() else text.header + text.body)
 
-        for row, table, sets, texts in map_in_order(render, range(len(regions)), core_count()):
+        for row, table, about, texts in map_in_order(render, range(len(regions)), core_count()):
             rows.append(row)
-            report.add(row, table, sets)
+            report.add(row, table, about["sets"], about.get("sharing", []))
             for name, text in texts.items():
                 append(name, text)
         append("loci.tsv", _text(summary := pa.Table.from_pylist(rows)))
-        if enrichment is not None:
-            append("enrichment.tsv", _text(enrichment))
-        opened("report.html").write(report.render(enrichment).encode())
+        for name, table in learnt.items():
+            append(name, _text(table))
+        opened("report.html").write(report.render(learnt.values()).encode())
     frame: pd.DataFrame = summary.to_pandas()
     return frame
 
@@ -101,10 +112,12 @@ def _locus_row(region: Region, table: pa.Table, about: dict[str, Any]) -> dict[s
     }
 
 
-def _parts(table: pa.Table, about: dict[str, Any], factors: list[str]) -> dict[str, pa.Table]:
-    for name in set(factors) - set(
-        table.column_names
-    ):  # the effects that this locus lacks are null
+def _parts(
+    table: pa.Table, about: dict[str, Any], factors: list[str], joined: Sequence[str]
+) -> dict[str, pa.Table]:
+    own = [f"{what}_{name}" for name in joined for what in _OWN]
+    table = table.rename_columns([name.removeprefix(OWN) for name in table.column_names])
+    for name in {*factors, *own} - {*table.column_names}:  # effects that it lacks are null
         table = table.append_column(name, [np.zeros(table.num_rows)])
     is_kept, site = pc.equal(table["reason"], ""), ["locus", *SITE]
     kept = table.filter(is_kept) if about["status"] == OK else table.slice(0, 0)
@@ -116,7 +129,7 @@ def _parts(table: pa.Table, about: dict[str, Any], factors: list[str]) -> dict[s
     for name in ("coverage", "purity", "mean_purity"):
         members = members.append_column(name, [np.repeat([found[name] for found in sets], sizes)])
     return {
-        "variants.tsv": kept.select([*site, "pip", "posterior_mean", "posterior_sd"]),
+        "variants.tsv": kept.select([*site, "pip", "posterior_mean", "posterior_sd", *own]),
         "credible_sets.tsv": members,
         "lbf.tsv": kept.select(["locus", "variant_id", *factors]),
         "dropped.tsv": table.filter(pc.invert(is_kept)).select([*site, "reason"]),

@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,13 @@ class Report:
         self._rows: list[dict[str, Any]] = []
         self._sections: list[list[Block]] = []
 
-    def add(self, row: dict[str, Any], table: pa.Table, sets: list[dict[str, Any]]) -> None:
+    def add(
+        self,
+        row: dict[str, Any],
+        table: pa.Table,
+        sets: list[dict[str, Any]],
+        sharing: Sequence[dict[str, Any]] = (),
+    ) -> None:
         """Take a locus. One with neither sets nor a message gets only a row."""
         self._rows.append(row | _assumed(row))
         if len(self._sections) == _MOST_PLOTS or not (sets or row["message"]):
@@ -46,9 +53,12 @@ class Report:
         if sets:
             header = ["set", "variants (PIP)", "size", "coverage", "purity"]
             blocks.append(Table(header, [_set_row(found, table, pip) for found in sets], 2))
+        if sharing:
+            header = ["set", "input", "acts", "effect of the lead", "SD", "lfsr"]
+            blocks.append(Table(header, list(map(_sharing_row, sharing)), 3))
         self._sections.append(blocks)
 
-    def render(self, enrichment: pa.Table | None) -> str:
+    def render(self, learnt: Iterable[pa.Table]) -> str:
         """Return the page."""
         statuses = collections.Counter(row["status"] for row in self._rows)
         counts = ", ".join(f"{count:,} {status}" for status, count in statuses.items())
@@ -60,11 +70,11 @@ class Report:
             blocks.append(
                 f"This page plots {_MOST_PLOTS} loci at most. The tables beside it hold all."
             )
-        if enrichment is not None:
-            learnt = [
-                [a, *(f"{x:.3g}" for x in b)] for a, *b in map(dict.values, enrichment.to_pylist())
-            ]
-            blocks.append(Table(enrichment.column_names, learnt))
+        for table in learnt:
+            rows = zip(*(column.to_pylist() for column in table.columns), strict=True)
+            blocks.append(
+                Table(table.column_names, [[a, *(f"{x:.3g}" for x in b)] for a, *b in rows])
+            )
         failed_first = sorted(self._rows, key=lambda row: row["status"] == "ok")[:_MOST_ROWS]
         blocks.append(Table(_COLUMNS, [[str(r[key]) for key in _COLUMNS] for r in failed_first], 4))
         return as_html("Fine-mapping", [*blocks, *self._about, *itertools.chain(*self._sections)])
@@ -89,6 +99,11 @@ def _assumed(row: dict[str, Any]) -> dict[str, str]:
         "n": " to ".join(dict.fromkeys(f"{n:,.0f}" for n in (least, most) if n)),
         "panel size": "" if size is None else "exact" if np.isinf(size) else f"{size:,.0f}",
     }
+
+
+def _sharing_row(row: dict[str, Any]) -> list[str]:
+    acts = "yes" if row["acts"] else "not shown" if row["observed"] > 0.5 else "not observed"
+    return [str(row["cs"]), row["input"], acts, *(f"{row[k]:.2g}" for k in ("mean", "sd", "lfsr"))]
 
 
 def _set_row(found: dict[str, Any], table: pa.Table, pip: np.ndarray) -> list[str]:

@@ -4,9 +4,11 @@ import dataclasses
 import functools
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Unpack
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -14,9 +16,11 @@ from jaxstats.core.ibss.options import SusieKeywords
 from jaxstats.pipelines.finemapping import priors
 from jaxstats.pipelines.finemapping.fitting import OK, Task, run_task
 from jaxstats.pipelines.finemapping.individuals import plan_individuals
+from jaxstats.pipelines.finemapping.joint import JointRun, learn_mixture
+from jaxstats.pipelines.finemapping.joint_inputs import split_inputs
 from jaxstats.pipelines.finemapping.loci import Plan
 from jaxstats.pipelines.finemapping.options import FinemapKeywords, FinemapOptions, flag
-from jaxstats.pipelines.finemapping.outputs import OUTPUTS, write_outputs
+from jaxstats.pipelines.finemapping.outputs import JOINT_OUTPUTS, OUTPUTS, write_outputs
 from jaxstats.pipelines.finemapping.report import Report, panel_advice
 from jaxstats.pipelines.finemapping.summaries import plan_summaries
 from jaxstats.runner.blas import sharing_cores
@@ -26,7 +30,7 @@ from jaxstats.runner.hardware import find_hardware
 from jaxstats.runner.progress import Say, progress_bar
 from jaxstats.runner.store import Store, claim, encode
 
-_LOCI, _PRIOR = "loci", "prior"
+_LOCI, _PRIOR, _PILOT = "loci", "prior", "pilot"
 
 
 def finemap(
@@ -46,7 +50,12 @@ def finemap(
         scheduler: The address of a Dask scheduler to run the loci on.
         progress: Show a progress bar. Default: on a terminal or in a notebook.
         say: Is told how the input was understood.
-        sumstats: A file of summary statistics.
+        sumstats: A file of summary statistics, or for `joint` a list of them.
+        joint: Fit those files together, as "ancestries" or as "traits". `n` may then be a list.
+            Ancestries take a list of `genotypes` or `ld` in the same order, and may take one of
+            `keep`, `panel_size` or `ld_variants`.
+        residual_correlation: A file of the correlations between the traits' z at null variants.
+            Default: estimated from the statistics.
         column: Its column for each role that the header leaves open: `{"beta": "ES", ...}`.
         n: The sample size, or the greatest where the file's vary. Default: the file's.
         ld: A matrix of signed correlations, a folder with one for each region, or a list of them.
@@ -80,7 +89,8 @@ def finemap(
     Returns:
         A row for each locus, as in loci.tsv.
     """
-    options, notes = FinemapOptions.of(keywords), []
+    inputs, notes = split_inputs(keywords), []
+    options = inputs[0]
 
     def note(message: str) -> None:
         notes.append(message)
@@ -88,31 +98,49 @@ def finemap(
 
     with open_workers(scheduler) as workers:
         (hardware,) = workers.map(find_hardware, [None])
-        plan = (plan_summaries if options.sumstats else plan_individuals)(options, note)
+        joint = JointRun.of(inputs, note) if options.joint else None
+        plan_one: Any = plan_summaries if options.sumstats else plan_individuals
+        plan: Plan = joint.plan() if joint else plan_one(options, note)
         known = annotations = None  # read before the folder is touched, in case they are faulty
         if options.prior_weights:
             known = priors.read_weights(options.prior_weights, plan.ids)
         if options.annotations:
             annotations = priors.read_annotations(options.annotations, plan.ids)
         identity = _identity(options, plan) | hardware.identity()
-        with claim(Path(out), "finemap", identity, hardware.notes(), OUTPUTS) as store:
-            pending = _pending(store, len(plan.regions))
+        for k, own in enumerate(joint.plans[1:] if joint else (), 1):
+            identity |= {
+                f"{name} of input {k + 1}": value
+                for name, value in _identity(inputs[k], own).items()
+            }
+        outputs = JOINT_OUTPUTS if joint else OUTPUTS
+        with claim(Path(out), "finemap", identity, hardware.notes(), outputs) as store:
             learnt: dict[int, pd.Series] = {}
-            enrichment = None
-            if annotations is not None:
-                learnt, enrichment = _learnt(plan, annotations, options.susie_options, store)
-            tasks = (Task(index, plan.task(index), learnt.get(index)) for index in pending)
+            tables = {}
             fit = functools.partial(run_task, options.susie_options, known, hardware)
-            bar = progress_bar("loci", len(plan.regions), progress)
-            # Not by the loci still pending: a resumed run must round as an unbroken one does.
-            with bar as advance, sharing_cores(len(plan.regions)):
-                advance(len(plan.regions) - len(pending))
-                for index, payload in workers.map(fit, tasks):
-                    store.write(_LOCI, f"{index:08}", payload)
-                    advance(1)
+
+            def fit_all(plan: Plan, group: str) -> None:
+                pending = _pending(store, group, len(plan.regions))
+                tasks = (Task(index, plan.task(index), learnt.get(index)) for index in pending)
+                bar = progress_bar(group, len(plan.regions), progress)
+                # Not by the loci still pending: a resumed run must round as an unbroken one does.
+                with bar as advance, sharing_cores(len(plan.regions)):
+                    advance(len(plan.regions) - len(pending))
+                    for index, payload in workers.map(fit, tasks):
+                        store.write(group, f"{index:08}", payload)
+                        advance(1)
+
+            if annotations is not None:
+                learnt, tables["enrichment.tsv"] = _learnt(
+                    plan, annotations, options.susie_options, store
+                )
+            if joint and options.joint == "traits":
+                weights = _mixture(store, len(inputs), functools.partial(fit_all, plan, _PILOT))
+                plan, tables = joint.plan(weights), joint.tables(weights)
+            fit_all(plan, _LOCI)
             paths = list(store.paths(_LOCI).values())
-            report = Report(options.described(), notes, dict(hardware.versions)["jaxstats"])
-            loci = write_outputs(store, paths, plan, report, options.effects, enrichment)
+            described = list(dict.fromkeys(pair for each in inputs for pair in each.described()))
+            report = Report(described, notes, dict(hardware.versions)["jaxstats"])
+            loci = write_outputs(store, paths, plan, report, options.effects, tables)
     if advice := panel_advice(loci):
         say(advice)
     return loci
@@ -127,15 +155,26 @@ def _identity(options: FinemapOptions, plan: Plan) -> dict[str, Any]:
     return {name: value for name, value in described.items() if value is not None}
 
 
-def _pending(store: Store, count: int) -> list[int]:
+def _pending(store: Store, group: str, count: int) -> list[int]:
     """Return the loci still to fit. One that failed gets another try: memory may be free now."""
-    done, paths = set(), store.paths(_LOCI)
-    for name, table in store.intact(_LOCI):
+    done, paths = set(), store.paths(group)
+    for name, table in store.intact(group):
         if json.loads(table.schema.metadata[b"locus"])["status"] == OK:
             done.add(int(name))
         else:
             paths[name].unlink()
     return [index for index in range(count) if index not in done]
+
+
+def _mixture(store: Store, traits: int, fit_pilot: Callable[[], None]) -> np.ndarray:
+    """Return the weights of the traits' patterns, learnt once from a first fit of every locus."""
+    if not (stored := dict(store.intact(_PRIOR))):
+        fit_pilot()
+        about = (json.loads(table.schema.metadata[b"locus"]) for _, table in store.intact(_PILOT))
+        posteriors = [row for locus in about for row in locus.get("patterns", ())]
+        stored = {"patterns": pa.table({"weight": learn_mixture(posteriors, traits)})}
+        store.write(_PRIOR, "patterns", encode(stored["patterns"]))
+    return np.array(stored["patterns"]["weight"])
 
 
 def _learnt(

@@ -1,9 +1,8 @@
 """Loci from summary statistics, with LD from matrices or from genotypes."""
 
 import dataclasses
-import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,12 +20,11 @@ from jaxstats.pipelines.finemapping import windows
 from jaxstats.pipelines.finemapping.loci import (
     BySite,
     Plan,
-    Prepared,
     open_panel,
     with_distinct_names,
 )
 from jaxstats.pipelines.finemapping.options import FinemapOptions
-from jaxstats.pipelines.finemapping.summary_locus import prepare
+from jaxstats.pipelines.finemapping.summary_locus import LocusFiles
 from jaxstats.runner.progress import Say
 
 
@@ -37,15 +35,15 @@ class _Locus(NamedTuple):
     source: LDFile | Panel
 
 
-def plan_summaries(options: FinemapOptions, say: Say) -> Plan:
-    """Find the loci, and keep only their rows of the statistics and of the reference."""
+def plan_summaries(options: FinemapOptions, say: Say, chosen: list[Region] | None = None) -> Plan:
+    """Find the loci, unless they are `chosen`, and keep only their rows of every table."""
     assert options.sumstats
-    regions = read_regions(options.regions) if options.regions else None
+    regions = chosen or (read_regions(options.regions) if options.regions else None)
     source = None if options.ld else open_panel(options, say)
     file = _open_statistics(options, source, say)
     if file.format in CIS:
         options.refuse_window("a file of genes' windows", ["window"])
-    elif regions and not any(region.whole for region in regions):
+    elif regions and not chosen and not any(region.whole for region in regions):
         options.refuse_window("--regions, other than whole chromosomes")
     if source:
         loci, stats = _beside_genotypes(file, source, regions, options)
@@ -59,21 +57,47 @@ def plan_summaries(options: FinemapOptions, say: Say) -> Plan:
         id(table.table): table.table for locus in loci for table in (locus.stats, locus.panel)
     }
 
-    def task(index: int) -> Callable[[], Prepared]:
+    def task(index: int) -> LocusFiles:
         region, ours, theirs, held = loci[index]
         panel = theirs.cut(region)
         held = dataclasses.replace(held, variants=panel) if isinstance(held, LDFile) else held
-        return functools.partial(prepare, ours.cut(region), panel, held, region, options)
+        return LocusFiles(ours.cut(region), panel, held, region, options)
 
     ids = pd.concat(table.variant_id for table in tables.values())
     sides = [file.metadata.path] if file.metadata.path else []
     return Plan(named, task, ids, files, file.signed, sides)
 
 
-def _open_statistics(options: FinemapOptions, panel: Panel | None, say: Say) -> SumstatsFile:
+def loci_of(options: FinemapOptions) -> list[Region] | None:
+    """Return the loci around a file's hits, or None if --regions names them all."""
+    regions = read_regions(options.regions) if options.regions else None
+    if regions and not any(region.whole for region in regions):
+        return None
+    file = open_file(options)
+    marks = file.landmarks(windows.least_p(options))
+    genome = infer_genome(options.autosomes, (), file.chromosomes)
+    return windows.find_loci(BySite(marks, genome, file.chromosomes), regions, options)
+
+
+def open_file(options: FinemapOptions, panel: Panel | None = None) -> SumstatsFile:
+    """Open the statistics."""
     assert options.sumstats
     autosomes = panel.autosomes if panel else options.autosomes
     file = SumstatsFile(options.sumstats, options.column, options.trait or (), options.n, autosomes)
+    if options.joint and not file.has_positions:
+        raise ValueError(
+            f"{options.sumstats} has no positions, by which --joint pairs variants. Add them."
+        )
+    if options.joint and "trait" in file.columns:
+        raise ValueError(
+            f"{options.sumstats} has a column of traits. For --joint, give each its own file."
+        )
+    return file
+
+
+def _open_statistics(options: FinemapOptions, panel: Panel | None, say: Say) -> SumstatsFile:
+    assert options.sumstats
+    file = open_file(options, panel)
     roles = ", ".join(f"{role}={column}" for role, column in file.columns.items())
     say(f"{options.sumstats.name}: {file.format} ({roles})")
     if (metadata := file.metadata).path:
@@ -117,7 +141,7 @@ def _beside_genotypes(
         for region in own
     ]
     if listed is None and found:
-        listed = source.variants(_merged([region for region, _ in found]))
+        listed = source.variants(merged([region for region, _ in found]))
     if listed is None:
         return [], stats
     genome = infer_genome(source.autosomes, source.chromosomes, file.chromosomes)
@@ -190,8 +214,8 @@ def _of_trait(region: Region, trait: str, count: int) -> Region:
     return region._replace(name=trait if count == 1 else f"{trait}:{region}") if trait else region
 
 
-def _merged(regions: Sequence[Region]) -> list[Region]:
-    """Genes' windows overlap, and an indexed file is asked once for each region."""
+def merged(regions: Sequence[Region]) -> list[Region]:
+    """Join those that overlap. Genes' windows do, and an indexed file is asked once for each."""
     merged: list[Region] = []
     for region in sorted(regions, key=lambda region: region.bounds):
         if merged and region.bounds[0] < merged[-1].bounds[1]:

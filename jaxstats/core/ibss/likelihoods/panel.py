@@ -27,7 +27,7 @@ class PanelError(Adjusted):
 
     def evidence(self, others: jax.Array, others_fitted: jax.Array) -> Evidence:
         exact: Any = self.base.evidence(others, others_fitted)
-        trusted = 1 / (1 + jnp.maximum(self.rate * (others * others_fitted).sum(), self.least))
+        trusted = trust(self.rate * (others * others_fitted).sum(), self.least)
         tempered: Evidence = exact._replace(
             score=exact.score * trusted, precision=exact.precision * trusted
         )
@@ -39,5 +39,14 @@ def with_panel_error(base: Reporting, data: Statistics, error: jax.Array) -> Pan
     zeros = jnp.zeros_like(data.xty)
     marginal = base.given(base.start()).evidence(zeros, zeros)
     strongest = (marginal.score * divide(marginal.score, marginal.precision)).max()
-    least = _OWN_ERROR * root_or_zero(error * strongest)
-    return PanelError(base, error > 0, error / data.y_variance, least)
+    return PanelError(base, error > 0, error / data.y_variance, least_noise(error, strongest))
+
+
+def least_noise(error: jax.Array, strongest: jax.Array) -> jax.Array:
+    """Return the least λ·v of any effect, from λ and the strongest χ²."""
+    return _OWN_ERROR * root_or_zero(error * strongest)
+
+
+def trust(noise: jax.Array, least: jax.Array) -> jax.Array:
+    """Return the share of its precision that an effect keeps, where the others add this λ·v."""
+    return 1 / (1 + jnp.maximum(noise, least))

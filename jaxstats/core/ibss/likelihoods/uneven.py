@@ -19,6 +19,7 @@ from jaxstats.core.ld.leads import JITTER, Leads, Scores
 from jaxstats.core.numerics import divide, record, root
 
 _ANCHORS = 32
+_NO_INFORMATION = 1e-10
 _OVERLAP = 0.75  # how far two variables are taken to lack the same samples
 
 
@@ -52,24 +53,43 @@ class UnevenSamples(Adjusted):
         return ScaledEvidence(score * self.stretch, plain.precision, self.stretch)
 
 
-def with_uneven_samples(
-    base: Reporting, data: Statistics, scores: Scores, leads: Leads, error: jax.Array
-) -> UnevenSamples:
-    """Allow for the noise in `scores`. An `error` in the LD makes the anchors count for less."""
-    found = _find_anchors(scores, leads, JITTER + jnp.minimum(error, 0.1))
-    lacking = scores.noise > 0
-    own = jnp.where(lacking & (found.relevance >= 0), found.cross / found.left, 1)
+class Imputation(NamedTuple):
+    """The fields of `UnevenSamples` on the scale of z, and whether any variable lacks samples."""
+
+    active: jax.Array
+    own: jax.Array
+    borrowed: jax.Array
+    innovation: jax.Array
+    explained: jax.Array
+    stretch: jax.Array
+
+
+def impute(scores: Scores, measured: jax.Array, leads: Leads, error: jax.Array) -> Imputation:
+    """Allow for the noise in `scores`. An `error` in the LD makes the anchors count for less.
+
+    A variable that is present but not `measured` has only the anchors to go by.
+    """
+    found = _find_anchors(scores, measured, leads, JITTER + jnp.minimum(error, 0.1))
+    unmeasured = scores.present & ~measured
+    lacking = (scores.noise > 0) | unmeasured
+    own = jnp.where(lacking & (found.relevance >= 0), found.cross / found.left, ~unmeasured)
     borrowed = lacking * (found.with_full - own * found.with_observed)
-    information = jnp.maximum(own + (borrowed * found.with_full).sum(0), 0.5 / (1 + scores.noise))
+    least = jnp.where(unmeasured, _NO_INFORMATION, 0.5 / (1 + scores.noise))
+    stretch = jax.lax.rsqrt(jnp.maximum(own + (borrowed * found.with_full).sum(0), least))
+    return Imputation(lacking.any(), own, borrowed, found.innovation, found.with_full, stretch)
+
+
+def with_uneven_samples(base: Reporting, data: Statistics, found: Imputation) -> UnevenSamples:
+    """Put an imputation in the units of the data."""
     norm = root(data.d, data.varies)
     return UnevenSamples(
         base,
-        lacking.any(),
-        own=own,
-        borrowed=borrowed * norm,
+        found.active,
+        own=found.own,
+        borrowed=found.borrowed * norm,
         innovation=found.innovation * jnp.sqrt(data.y_variance),
-        explained=found.with_full * norm,
-        stretch=jax.lax.rsqrt(information),
+        explained=found.explained * norm,
+        stretch=found.stretch,
         d=data.d,
     )
 
@@ -80,7 +100,7 @@ def error_of_imputing(scores: Scores) -> jax.Array:
     return 1 + jnp.minimum(6 * missing, 0.5)
 
 
-def _find_anchors(scores: Scores, leads: Leads, jitter: jax.Array) -> _Anchors:
+def _find_anchors(scores: Scores, measured: jax.Array, leads: Leads, jitter: jax.Array) -> _Anchors:
     noise, p = scores.noise, len(scores.z)
 
     def add(found: _Anchors, k: jax.Array) -> tuple[_Anchors, None]:
@@ -108,6 +128,6 @@ def _find_anchors(scores: Scores, leads: Leads, jitter: jax.Array) -> _Anchors:
 
     count, ones = min(_ANCHORS, p), jnp.ones_like(noise)
     rows = jnp.zeros((count, p), noise.dtype)
-    relevance = jnp.where(scores.present, 1e-9, -ones)
+    relevance = jnp.where(measured, 1e-9, -ones)
     first = _Anchors(rows[:, 0], rows, rows, scores.z, ones, 1 + noise, relevance)
     return control.scan(add, first, jnp.arange(count))[0]
