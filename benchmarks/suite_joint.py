@@ -67,6 +67,8 @@ def beside_peers() -> Iterator[Row]:
     seconds, sweeps = printed.split()[-2:]
     call, note = partial(jaxstats.susie_ancestries, z, R, n), f"; SuShiE {sweeps}"
     yield _row("3 ancestries, p = 1,000", call, {"SuShiE": float(seconds)}, note)
+    call = partial(call, refine=False)
+    yield _row("the same with `refine=False`", call, {"SuShiE": float(seconds)})
     for T in (5, 20, 50):
         z, R, n, residual = traits(T, 1000)
         peers = {"susieR, one trait": in_r(_IN_R, z=z[:, 0], R=R, n=n)[0]}
@@ -75,7 +77,7 @@ def beside_peers() -> Iterator[Row]:
 
 
 def scaling() -> Iterator[Row]:
-    for K, p in ((2, 1000), (6, 1000), (3, 10_000)):
+    for K, p in ((6, 1000), (3, 10_000)):
         call = partial(jaxstats.susie_ancestries, *ancestries(K, p))
         yield _row(f"{K} ancestries, p = {p:,}", call, {})
     del call

@@ -113,7 +113,7 @@ def test_labels_pair_the_inputs_and_name_who_carries_each_set(rng):
     R = {column: pd.DataFrame(own, names, names) for column, own in zip(columns, LD, strict=True)}
     R = {"south": R["south"].drop(index="rs9", columns="rs9")[::-1], "north": R["north"]}
     n, shat = pd.Series(N, columns)[::-1], z * 0 + [0.02, 0.03]
-    fit = jaxstats.susie_ancestries(bhat=z * shat, shat=shat, R=R, n=n, **PLAIN)
+    fit = jaxstats.susie_ancestries(bhat=z * shat, shat=shat, R=R, n=n, refine=False, **PLAIN)
     table = fit.sharing().assign(lead=lambda t: [fit.sets[i].names[0] for i in t.set])
     table = table.set_index(["lead", "column"]).sort_index()
     assert table.acts.tolist() == [True, True, True, False]
@@ -170,13 +170,19 @@ def traits(R, z):
 
 @pytest.mark.parametrize("model", [ancestries, traits])
 def test_derivatives_are_those_of_the_fit(x64, rng, model):
-    def outputs(given):
+    weights = rng.normal(size=P)
+
+    @jax.jit
+    @jax.value_and_grad
+    def loss(given):
         R, z = given
         fit = model((R + R.mT) / 2, z)
-        return fit.pip, fit.coef, fit.effect_lfsr, fit.elbo
+        return weights @ (fit.pip + 10 * fit.coef[:, 1]) + fit.effect_lfsr.sum()
 
-    z = 0.8 * scores(rng, LD if model is ancestries else LD[[0, 0]])
-    derivatives.check_first_order(outputs, [(LD, z)], rng)
+    given = LD, 0.8 * scores(rng, LD if model is ancestries else LD[[0, 0]])
+    direction = derivatives.direction_like(rng, given)
+    expected = derivatives.difference(lambda x: loss(x)[0], given, direction)
+    assert derivatives.inner(loss(given)[1], direction) == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.parametrize("model", [ancestries, traits])

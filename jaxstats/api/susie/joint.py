@@ -5,13 +5,20 @@ from typing import Any, Unpack, cast
 
 from jaxstats import core
 from jaxstats.api.arrays import Data
-from jaxstats.api.susie.driver import fit_locus
+from jaxstats.api.susie.driver import LocusResult, fit_locus
 from jaxstats.api.susie.joint_fit import JointFit
 from jaxstats.api.susie.joint_loci import AncestriesLocus, TraitsLocus
 from jaxstats.api.susie.ld import LD
+from jaxstats.api.susie.locus import Locus
 from jaxstats.core.docstrings import explained_by
 from jaxstats.core.ibss.association import ZMethod
 from jaxstats.core.ibss.options import JointKeywords, SusieKeywords
+from jaxstats.runner.blas import blas_threads
+
+
+def _fit(locus: Locus, options: JointKeywords) -> LocusResult:
+    with blas_threads(1):  # its matrices are small, and waking threads costs more than they do
+        return fit_locus(locus, cast(SusieKeywords, options))
 
 
 @explained_by(core.susie_ancestries, keywords=JointKeywords)
@@ -39,8 +46,7 @@ def susie_ancestries(
     """
     given = bhat, shat, var_y, panel_size, frequencies, z_method, check_ld
     locus = AncestriesLocus(z, R, n, prior_covariance, *given)
-    fitted = fit_locus(locus, cast(SusieKeywords, options))
-    return cast(JointFit, fitted.announced("susie_ancestries"))
+    return cast(JointFit, _fit(locus, options).announced("susie_ancestries"))
 
 
 @explained_by(core.susie_traits, keywords=JointKeywords)
@@ -66,5 +72,4 @@ def susie_traits(
     """
     prior = residual_correlation, prior_covariances, mixture_weights
     locus = TraitsLocus(z, R, n, *prior, panel_size, frequencies, z_method, check_ld)
-    fitted = fit_locus(locus, cast(SusieKeywords, options))
-    return cast(JointFit, fitted.announced("susie_traits"))
+    return cast(JointFit, _fit(locus, options).announced("susie_traits"))

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax.scipy.special import erfc
 
 from jaxstats.core import control
-from jaxstats.core.ibss.effect import total
+from jaxstats.core.ibss.effect import normalise, total
 from jaxstats.core.ibss.joint.evidence import JointEvidence
 from jaxstats.core.ibss.joint.patterns import Alone, Components, Family
 from jaxstats.core.ibss.priors.variance_search import best_prior_variance
@@ -101,31 +101,31 @@ class SharingPrior:
     def smooth(self) -> "SharingPrior":
         return dataclasses.replace(self, method="newton") if self.prunes else self
 
-    def _weighted(self, evidence: JointEvidence, V: jax.Array) -> list[tuple[Any, Components]]:
-        parts = [(family.weights, family.components(evidence, V)) for family in self.families]
-        return [(weights.reshape(*part.exponent.shape[:2], 1), part) for weights, part in parts]
-
     def _mix(
         self, evidence: JointEvidence, V: jax.Array
     ) -> tuple[list[Components], list[jax.Array], jax.Array, jax.Array]:
         """Return the components, their posterior shares, and the mixture's Bayes factors."""
-        weighted, p = self._weighted(evidence, V), evidence.score.shape[-1]
+        each, p = (
+            [family.components(evidence, V) for family in self.families],
+            evidence.score.shape[-1],
+        )
+        weighted = [
+            (family.weights.reshape(*part.exponent.shape[:2], 1), part)
+            for family, part in zip(self.families, each, strict=True)
+        ]
         allowed = [jnp.where(w > 0, part.exponent, -jnp.inf).reshape(-1, p) for w, part in weighted]
-        shift = jax.lax.stop_gradient(jnp.concatenate(allowed)).max(0)
+        shift = jax.lax.stop_gradient(functools.reduce(jnp.maximum, map(_greatest, allowed)))
         masses = [_mass(weights, part, shift) for weights, part in weighted]
         whole = _summed([mass.reshape(-1, p) for mass in masses])
-        return [part for _, part in weighted], [mass / whole for mass in masses], whole, shift
+        return each, [mass / whole for mass in masses], whole, shift
 
     def _slopes(self, evidence: JointEvidence, places: Places, V: jax.Array) -> tuple[Any, ...]:
         """Return the effect's log Bayes factor, and its first two derivatives in log V."""
 
         def lbf(step: jax.Array) -> jax.Array:
-            found = self._weighted(evidence, V * jnp.exp(step))
-            weighted = [(weights * places.weights, part) for weights, part in found]
-            peaks = [jnp.where(weights > 0, part.exponent, 0).max() for weights, part in weighted]
-            shift = jax.lax.stop_gradient(jnp.stack(peaks).max())
-            whole = sum(_mass(weights, part, shift).sum() for weights, part in weighted)
-            return jnp.log(whole + places.null * jnp.exp(-shift)) + shift
+            _, _, factor, exponent = self._mix(evidence, V * jnp.exp(step))
+            given = Conditional(factor, exponent, zero, zero, zero)
+            return normalise(given, places, one).lbf
 
         zero, one = jnp.zeros_like(V), jnp.ones_like(V)
         (value, slope), (_, curvature) = jax.jvp(lambda s: jax.jvp(lbf, [s], [one]), [zero], [one])
@@ -134,6 +134,11 @@ class SharingPrior:
 
 def _mass(weights: jax.Array, part: Components, shift: jax.Array) -> jax.Array:
     return weights * part.factor * jnp.exp(jnp.minimum(part.exponent - shift, _MOST_EXCLUDED))
+
+
+def _greatest(rows: jax.Array) -> jax.Array:
+    """Like `total`, this is fused where a reduction would not be."""
+    return functools.reduce(jnp.maximum, rows) if len(rows) <= 8 else rows.max(0)
 
 
 def _summed(families: list[jax.Array]) -> jax.Array:
