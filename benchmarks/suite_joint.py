@@ -18,9 +18,11 @@ import sys, time, jax, numpy as np
 jax.config.update("jax_enable_x64", True)
 from sushie.infer_ss import infer_sushie_ss
 given = dict(np.load(sys.argv[1]))
-for _ in range(2):
+for limit in ({"max_iter": 2}, {}):  # the first call compiles
     start = time.perf_counter()
-    fit = infer_sushie_ss(lds=list(given["R"]), ns=given["n"][:, None], zs=list(given["z"].T))
+    fit = infer_sushie_ss(
+        lds=list(given["R"]), ns=given["n"][:, None], zs=list(given["z"].T), **limit
+    )
 print(time.perf_counter() - start, len(fit.elbo) - 1)
 """
 _IN_R = """

@@ -182,7 +182,7 @@ def test_derivatives_are_those_of_the_fit(x64, rng, model):
     given = LD, 0.8 * scores(rng, LD if model is ancestries else LD[[0, 0]])
     direction = derivatives.direction_like(rng, given)
     expected = derivatives.difference(lambda x: loss(x)[0], given, direction)
-    assert derivatives.inner(loss(given)[1], direction) == pytest.approx(expected, rel=1e-5)
+    assert derivatives.inner(loss(given)[1], direction) == pytest.approx(float(expected), rel=1e-5)
 
 
 @pytest.mark.parametrize("model", [ancestries, traits])
