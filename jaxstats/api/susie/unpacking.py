@@ -33,7 +33,7 @@ def unpack(staged: Staged, fitted: Fitted, storage: Array) -> SusieFit:
     """Convert a result. Its large fields go into `storage`."""
     (result, verdict, column), p = jax.tree.map(np.asarray, fitted), staged.p
     if verdict is not None and verdict.refused:
-        where = "" if column is None else f"for {staged.joined[column]}, "
+        where = "" if column is None else f"for column {staged.joined[column]}, "
         refused = failed_fit(staged, Status.LD_MISMATCH, where + explain(verdict, staged.names))
         return dataclasses.replace(refused, suspects=[int(verdict.suspect)])
     if (status := Status(int(result.status))) > Status.NOT_CONVERGED:
