@@ -20,6 +20,9 @@ from jaxstats.api.susie.functions import susie as susie
 from jaxstats.api.susie.functions import susie_rss as susie_rss
 from jaxstats.api.susie.functions import susie_ss as susie_ss
 from jaxstats.api.susie.functions import susie_trendfilter as susie_trendfilter
+from jaxstats.api.susie.joint import susie_ancestries as susie_ancestries
+from jaxstats.api.susie.joint import susie_traits as susie_traits
+from jaxstats.api.susie.joint_fit import JointFit as JointFit
 from jaxstats.api.susie.ld import LD as LD
 from jaxstats.api.susie.prior import LearnedPrior as LearnedPrior
 from jaxstats.api.susie.prior import learn_prior as learn_prior

@@ -13,12 +13,14 @@ import pydantic
 
 from jaxstats.runner.files import file_hash
 from jaxstats.study.catalog import locate, read_toml
+from jaxstats.study.kinds.ancestries import Ancestries
 from jaxstats.study.kinds.annotated import AnnotatedLoci
 from jaxstats.study.kinds.expression import ExpressionData
 from jaxstats.study.kinds.fixed_design import FixedDesign
 from jaxstats.study.kinds.reference_panel import ReferencePanel
 from jaxstats.study.kinds.regression import RegressionData
 from jaxstats.study.kinds.series import SeriesData
+from jaxstats.study.kinds.traits import Traits
 from jaxstats.study.model import Condition, Method, Study, describe
 from jaxstats.study.schema import DataTable, Declared, inside, parse, parse_variant, suggest
 
@@ -29,6 +31,8 @@ KINDS: dict[str, type[DataTable]] = {
     "expression": ExpressionData,
     "annotated_loci": AnnotatedLoci,
     "reference_panel": ReferencePanel,
+    "ancestries": Ancestries,
+    "traits": Traits,
 }
 _MOST_CONDITIONS, _MOST_METHODS = 10_000, 200
 _DECISIVE = {"data", "conditions", "grid", "methods"}  # what the replicates depend on
