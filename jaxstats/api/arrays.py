@@ -7,6 +7,8 @@ import jax
 import numpy as np
 import numpy.typing as npt
 
+from jaxstats.api.scope import everyday
+
 Array = npt.NDArray[Any]
 
 
@@ -19,7 +21,7 @@ Data = npt.ArrayLike | _Sparse  # what users pass: lists, NumPy, JAX, pandas or 
 
 def in_float64(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Call a kernel in double precision and return its result as NumPy."""
-    with jax.enable_x64(True):
+    with everyday():
         return jax.tree.map(np.array, function(*args, **kwargs))
 
 

@@ -8,10 +8,11 @@ import jax
 import numpy as np
 
 from jaxstats.api.arrays import Array
+from jaxstats.api.scope import everyday
 from jaxstats.runner.pool import core_count, map_in_order
 
 T = TypeVar("T")
-_SMALL_SIZES = (16, 64, 256, 1024)
+_SMALL_SIZES = (16, 64, 256, 1024, 1280)
 _ALIGNMENT = 64  # JAX copies a NumPy array again unless it starts on such a boundary
 _STRIPE = 2**16  # entries handled at once, so that checks read them from the cache
 _THREADED_FROM = 2**22
@@ -38,12 +39,16 @@ def pad(values: Array, size: int, fill: float = 0) -> Array:
     return padded
 
 
-def aligned_zeros(shape: tuple[int, int], dtype: Any = np.float64) -> Array:
+def aligned_zeros(shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
     """Allocate a matrix that a CPU device can use without copying."""
     length = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.zeros(length + _ALIGNMENT, np.uint8)
-    start = -raw.ctypes.data % _ALIGNMENT
-    return np.ndarray(shape, dtype, raw, start)
+    return np.ndarray(shape, dtype, raw, first_aligned(raw))
+
+
+def first_aligned(values: Array) -> int:
+    """Return the first place at which a view can start, if a CPU device is not to copy it."""
+    return int(-values.ctypes.data % _ALIGNMENT // values.itemsize)
 
 
 def each_stripe(work: Callable[[slice], T], rows: int, columns: int, least: int = 1) -> list[T]:
@@ -60,6 +65,6 @@ def each_stripe(work: Callable[[slice], T], rows: int, columns: int, least: int 
 
 def on_device(matrix: Array) -> jax.Array:
     """Hand over a staged matrix, which must not be written to afterwards."""
-    with jax.enable_x64(True):
+    with everyday():
         held: jax.Array = jax.device_put(matrix, may_alias=True)
     return held

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from jaxstats.cli.options import Scheduler, option
+from jaxstats.cli.options import Device, Scheduler, option
 
 SOME_LOCI_FAILED = 3
 _MOST_MESSAGES = 10
@@ -88,6 +88,7 @@ def finemap(
     ] = None,
     coverage: Annotated[float, typer.Option(help="The probability of a credible set.")] = 0.95,
     min_purity: Annotated[float, typer.Option(help="The least correlation within one.")] = 0.5,
+    device: Device = None,
     scheduler: Scheduler = None,
 ) -> None:
     """Find credible sets, from summary statistics with LD or from individual data."""

@@ -13,7 +13,8 @@ import typer
 import typer.core
 
 from jaxstats.cli import coloc, denoise, finemap, study
-from jaxstats.runner.compile_cache import keep_compiled_programs
+from jaxstats.runner.cluster import share_gpus
+from jaxstats.runner.compile_cache import use_jax_cache
 from jaxstats.runner.pool import core_count, visible_cores
 
 app = typer.Typer(
@@ -23,7 +24,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-app.add_typer(study.app, name="study")
+app.add_typer(study.app, name="study", callback=use_jax_cache)
 app.command()(finemap.finemap)
 app.command()(coloc.coloc)
 app.command()(denoise.denoise)
@@ -55,8 +56,8 @@ for _command in (*app.registered_commands, *study.app.registered_commands):
 
 def main() -> None:
     """Run a command, and report bad input without a traceback."""
-    keep_compiled_programs()
     _keep_within_quota()
+    share_gpus()
     gc.set_threshold(100_000)  # importing and tracing make many objects, and little garbage
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that it can't show is no reason to stop

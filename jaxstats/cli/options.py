@@ -1,6 +1,6 @@
 """Options that several commands share."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -10,4 +10,5 @@ def option(metavar: str, text: str, **limits: Any) -> Any:
     return typer.Option(metavar=metavar, help=text, show_default=False, **limits)
 
 
+Device = Annotated[Literal["cpu", "gpu"] | None, typer.Option(help="Default: any GPUs there are.")]
 Scheduler = Annotated[str | None, option("ADDRESS", "Work on the Dask cluster at this address.")]

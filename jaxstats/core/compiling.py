@@ -1,8 +1,9 @@
 """Compile kernels: under the settings that they are written for, and only so many at a time."""
 
+import contextlib
 import functools
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, ParamSpec, TypeVar, cast
 
 import jax
@@ -16,7 +17,8 @@ KEPT_PROGRAMS = 48
 # On a CPU these nearly halve the compile time. Programs of many small steps or of large matrix
 # products run no slower, and others by about a sixth.
 _QUICK: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
-_LOCK = threading.Lock()
+_LOCK, _THREAD = threading.Lock(), threading.local()
+Wrapper = Callable[[Any, str, tuple[str, ...]], Any]  # takes a jitted kernel, its name and statics
 
 
 def with_own_settings(function: Callable[P, T]) -> Callable[P, T]:
@@ -49,15 +51,30 @@ def kernel(*static: str, quick_compile: bool = False) -> Callable[[Callable[P, T
         @functools.wraps(function)
         def run(*args: P.args, **kwargs: P.kwargs) -> T:
             leaves, structure = jax.tree.flatten((args, kwargs))
-            quick = quick_compile and not _is_traced(leaves)
+            wrap = getattr(_THREAD, "wrap", None)
+            outermost = (quick_compile or wrap) and not _is_traced(leaves)
+            how = (quick_compile, wrap) if outermost else (False, None)
             with _LOCK:
-                program = _program(function, static, quick, structure, *map(_shape_of, leaves))
+                program = _program(function, static, *how, structure, *map(_shape_of, leaves))
             return cast(T, program(*args, **kwargs))
 
         vars(run)["static"] = static
         return run
 
     return decorate
+
+
+@contextlib.contextmanager
+def wrapping_kernels(wrap: Wrapper) -> Iterator[None]:
+    """Let this thread's calls of kernels, outside any transformation, go through a wrapper."""
+    before, _THREAD.wrap = (
+        getattr(_THREAD, "wrap", None),
+        None if jax.config.jax_disable_jit else wrap,
+    )
+    try:
+        yield
+    finally:
+        _THREAD.wrap = before
 
 
 @functools.cache
@@ -73,7 +90,9 @@ def quick_compile_options(platform: str) -> dict[str, Any] | None:
 
 
 @functools.lru_cache(KEPT_PROGRAMS)
-def _program(function: Any, static: tuple[str, ...], quick: bool, *_signature: Hashable) -> Any:
+def _program(
+    function: Any, static: tuple[str, ...], quick: bool, wrap: Wrapper | None, *_signature: Hashable
+) -> Any:
     """JAX keeps a program as long as its function lives, so each gets a function of its own."""
 
     @with_own_settings
@@ -83,7 +102,9 @@ def _program(function: Any, static: tuple[str, ...], quick: bool, *_signature: H
         return function(*args, **kwargs)
 
     options = quick_compile_options(jax.default_backend()) if quick else None
-    return jax.jit(own, static_argnames=static, compiler_options=options)
+    jitted = jax.jit(own, static_argnames=static, compiler_options=options)
+    name = f"{function.__module__}.{function.__qualname__} {options}"
+    return jitted if wrap is None else wrap(jitted, name, static)
 
 
 def _shape_of(leaf: Any) -> Hashable:
@@ -91,4 +112,11 @@ def _shape_of(leaf: Any) -> Hashable:
 
 
 def _is_traced(leaves: list[Any]) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in (jax.device_put(0), *leaves))
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in (*leaves, jax.device_put(_zero())))
+
+
+@functools.cache
+def _zero() -> jax.Array:
+    with jax.ensure_compile_time_eval():
+        zero: jax.Array = jax.device_put(0)
+    return zero

@@ -8,6 +8,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import jax
+from jax.custom_batching import custom_vmap
+
+from jaxstats.core.numerics import select
 
 T = TypeVar("T")
 _Axes = frozenset[Any]
@@ -37,6 +40,27 @@ def cond(condition: Any, chosen: Callable[[], T], otherwise: Callable[[], T]) ->
     """Compute one of two branches."""
     axes = _axes(condition, lambda: (chosen(), otherwise()))
     return cast(T, jax.lax.cond(condition, _varying(chosen, axes), _varying(otherwise, axes)))
+
+
+def shortcut(condition: Any, cheap: Callable[[], T], costly: Callable[[], T]) -> T:
+    """Like `cond`, but a batch of `vmap` too computes `costly` only if some member needs it."""
+    return cond(
+        _for_all(condition), cheap, lambda: select(_if_batched(condition), cheap(), costly())
+    )
+
+
+@custom_vmap
+def _for_all(condition: jax.Array) -> jax.Array:
+    return condition
+
+
+@custom_vmap
+def _if_batched(condition: jax.Array) -> jax.Array:
+    return condition & False
+
+
+_for_all.def_vmap(lambda _, __, condition: (_for_all(condition.all(0)), False))
+_if_batched.def_vmap(lambda _, __, condition: (condition, True))
 
 
 def vary_together(tree: T) -> T:

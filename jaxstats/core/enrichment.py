@@ -26,6 +26,8 @@ _MOST_ROUNDS = 30
 _LEAST_GAIN = 0.01  # of a round, which then moves θ by about a seventh of its standard error
 _NEGLIGIBLE = _LEAST_GAIN**3  # of one step in θ
 _FOLDS = 10
+# An effect without evidence says nothing of the annotations, and costs a pass over all the LD.
+FIT_DEFAULTS: dict[str, Any] = {"check_null_threshold": 0.1}
 _MOST_STEPS = 200
 _PRIOR_VARIANCES = np.r_[0, np.geomspace(1e-4, 1, 25)]  # of θ, per sd of an annotation
 
@@ -54,7 +56,7 @@ class Features(NamedTuple):
         return jax.nn.softmax(logits, where=self.present)
 
 
-_weights = kernel()(Features.weights)
+_weights = kernel(quick_compile=True)(Features.weights)
 
 
 class RssKeywords(FitKeywords, total=False):
@@ -92,7 +94,7 @@ def _learn_prior(z: Any, R: Any, n: Any, annotations: Any, options: RssKeywords)
 
     def factors_of(locus: tuple[jax.Array, ...]) -> Any:
         z, R, n, weights = locus
-        fit = susie_rss(z, R, n, prior_weights=weights, **options)
+        fit = susie_rss(z, R, n, prior_weights=weights, **FIT_DEFAULTS | options)
         return bayes_factors(fit.lbf_variable, fit.status)
 
     def factors_at(weights: jax.Array, _: Any) -> Any:
@@ -134,7 +136,7 @@ def refuse_own_prior(options: Mapping[str, Any]) -> None:
         raise TypeError(f"learn_prior sets the prior itself. Leave out {given.pop()}.")
 
 
-@kernel()
+@kernel(quick_compile=True)
 def standardise(annotations: Any, present: Any) -> Features:
     """Centre and scale the annotations of the variables present."""
     inside = present[..., None]
@@ -154,7 +156,7 @@ def bayes_factors(lbf_variable: Any, status: Any) -> Any:
     return xp.where(status <= Status.NOT_CONVERGED, relative, 1)
 
 
-@kernel()
+@kernel(quick_compile=True)
 def _improve(features: Features, factors: Any, theta: Any) -> tuple[jax.Array, jax.Array]:
     """Return the best θ for these Bayes factors, shape (loci, L, p), and the ELBO it gains."""
     everything = jnp.ones(len(factors), factors.dtype)
@@ -163,7 +165,7 @@ def _improve(features: Features, factors: Any, theta: Any) -> tuple[jax.Array, j
     return best, before - after
 
 
-@kernel()
+@kernel(quick_compile=True)
 def _conclude(features: Features, factors: Any, theta: Any, gain: Any, rounds: Any) -> Enrichment:
     """Report θ, and give each fold of loci weights from the other folds."""
     fold = jnp.arange(len(factors)) % _FOLDS

@@ -90,13 +90,29 @@ def lines(columns: Sequence[Any], separator: str) -> bytes:
     """Join columns of cells that are ready to be written."""
     if not columns:
         return b""
-    rows = pc.binary_join_element_wise(*columns, pa.scalar(separator, columns[0].type))
-    return "\n".join([*rows.to_pylist(), ""]).encode()
+    *first, last = (column.cast(pa.large_string()) for column in columns)
+    end, nothing, between = (pa.scalar(each, pa.large_string()) for each in ("\n", "", separator))
+    last = pc.binary_join_element_wise(last, end, nothing)
+    return _all_text(pc.binary_join_element_wise(*first, last, between))
+
+
+def _all_text(cells: Any) -> bytes:
+    """Return the cells' bytes one after another, which is how Arrow keeps them."""
+    cells = cells.cast(pa.large_string())
+    cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+    if not len(cells):
+        return b""
+    _, offsets, data = cells.buffers()
+    first, last = np.frombuffer(offsets, np.int64)[[cells.offset, cells.offset + len(cells)]]
+    return bytes(data[first:last]) if last > first else b""
 
 
 def as_cells(text: Any, separator: str) -> Any:
     """Quote text where needed, and keep a spreadsheet from running it as a formula."""
     starts, needed = r"^[=+\-@\t\r].", f'["\r\n{separator}]' + "|^$" * (separator == " ")
+    written = _all_text(text)
+    if separator != " " and not any(mark.encode() in written for mark in f'=+-@\t\r\n"{separator}'):
+        return text
     if not pc.any(pc.match_substring_regex(pc.unique(text), f"{starts}|{needed}")).as_py():
         return text
     formula = pc.and_not(

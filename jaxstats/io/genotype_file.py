@@ -29,7 +29,7 @@ class GenotypeFile(abc.ABC):
 
     @abc.abstractmethod
     def counts(self, variants: pd.DataFrame, sample_count: int) -> np.ndarray:
-        """Return shape (variants, samples) in float32, negative or NaN where a call is missing.
+        """Return shape (variants, samples) in int8 or float32, negative or NaN if missing.
 
         As in PLINK 2, the scale is 0 to 2 for haploid calls too.
         """

@@ -1,20 +1,24 @@
 """Match summary statistics to an LD reference, and sign them on the alleles that it counts."""
 
-import collections
 import dataclasses
+import functools
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from jaxstats.io import strands
 from jaxstats.io.genome import Genome, infer_genome
 from jaxstats.io.identifiers import locate, with_alleles
+from jaxstats.io.panel import Genotypes
 from jaxstats.io.regions import chromosome_code, sites
 from jaxstats.io.variants import NO_ID
 
 ABSENT, OTHER_ALLELES = "not in the LD reference", "other alleles in the LD reference"
 CONFLICTING = "rows with different statistics"
+_NO_ID = pa.array(list(NO_ID), pa.large_string())
 _LEAST_WEAK = 15  # so many weak effects of one sign are no chance
 
 
@@ -29,12 +33,42 @@ class Reference(Protocol):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
+class MatchedLD:
+    """The LD of some rows of a reference. From genotypes, only what is asked for is computed."""
+
+    reference: Reference
+    rows: np.ndarray
+
+    @functools.cached_property
+    def whole(self) -> np.ndarray:
+        """The matrix."""
+        return self.reference.correlations(self.rows) if len(self.rows) else np.zeros((0, 0))
+
+    def between(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Return a block of it."""
+        if isinstance(self.reference, Genotypes):
+            return self.reference.between(self.rows[first], self.rows[second])
+        return self.whole[np.ix_(first, second)]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
 class Harmonised:
     """A locus that is ready for `susie_rss(z, R, n)`."""
 
     variants: pd.DataFrame  # the statistics kept, in the order of R, and each one's `sign`
     dropped: pd.DataFrame  # the others, each with its `reason`
-    R: np.ndarray
+    ld: MatchedLD
+
+    @property
+    def R(self) -> np.ndarray:
+        """The LD matrix, which is read or computed on first use."""
+        return self.ld.whole
+
+    @property
+    def genotypes(self) -> np.ndarray | None:
+        """For `LD.from_genotypes`, shape (samples, variants). None if the reference is a matrix."""
+        panel = self.ld.reference
+        return panel.counts_of(self.ld.rows).T if isinstance(panel, Genotypes) else None
 
     @property
     def z(self) -> np.ndarray:
@@ -77,23 +111,25 @@ def harmonise(sumstats: pd.DataFrame, reference: Reference) -> Harmonised:
     stats, panel = with_alleles(*locate(sumstats, reference.variants), reference.counts_minor)
     place, sign, strand, reason = _match(stats, panel)
     if "problem" in panel:
-        problem = np.append(panel.problem.to_numpy(object), "")[place]
-        reason = np.where(reason == "", problem, reason)
+        spoilt = np.append(panel.problem != "", False)[place] & (reason == "")
+        reason[spoilt] = panel.problem.take(place[spoilt]).to_numpy(object)
     reason[(reason == "") & (stats.n.to_numpy() <= 2)] = "sample size of 2 or less"
 
     kept = np.flatnonzero(reason == "")
     kept = kept[np.argsort(panel.row.to_numpy()[place[kept]])]
     found, theirs = stats.take(kept), panel.take(place[kept])
-    R = reference.correlations(theirs.row.to_numpy()) if len(kept) else np.zeros((0, 0))
+    ld = MatchedLD(reference, theirs.row.to_numpy())
     sign, strand, frequency = sign[kept], strand[kept], theirs.frequency.to_numpy()
     own = found.frequency.to_numpy()
     if reference.counts_minor and np.isnan(frequency).all():
         sign = _on_minor(sign, own)
     else:
         counted = np.where(frequency > 0.5, -1, 1) if reference.counts_minor else 1
-        sign = strands.settle(sign, strand, own, frequency, found.z.to_numpy() * counted, R)
+        sign = strands.settle(
+            sign, strand, own, frequency, found.z.to_numpy() * counted, ld.between
+        )
         frequency, sign = np.where(sign > 0, frequency, 1 - frequency), sign * counted
-    _refuse_unsigned(found.z.to_numpy(), sign, R)
+    _refuse_unsigned(found.z.to_numpy(), sign, ld)
     named: dict[str, Any] = {
         "variant_id": variant_names(theirs, found),
         "sumstats_id": found.variant_id,
@@ -101,65 +137,94 @@ def harmonise(sumstats: pd.DataFrame, reference: Reference) -> Harmonised:
     }
     variants = found.assign(**named, sign=sign).reset_index(drop=True)
     dropped = stats[reason != ""].assign(reason=reason[reason != ""])
-    return Harmonised(variants, dropped.reset_index(drop=True), R)
+    return Harmonised(variants, dropped.reset_index(drop=True), ld)
 
 
-def variant_names(panel: pd.DataFrame, stats: pd.DataFrame | None = None) -> list[str]:
+def variant_names(panel: pd.DataFrame, stats: pd.DataFrame | None = None) -> Any:
     """Return a different name for each variant: its ID, or else its place and alleles."""
-    names = panel.variant_id.tolist()
+    names = _text(panel, "variant_id")
     if stats is not None:
-        own = stats.variant_id.tolist()
-        names = [
-            second if first in NO_ID else first for first, second in zip(names, own, strict=True)
-        ]
-    times = collections.Counter(names)
-    if unclear := [i for i, name in enumerate(names) if name in NO_ID or times[name] > 1]:
-        parts = panel[["chrom", "position", "other_allele", "allele"]].take(unclear)
-        for i, row in zip(unclear, parts.itertuples(False), strict=True):
-            names[i] = ":".join(map(str, row))
-    return list(names)
+        names = pc.if_else(pc.is_in(names, _NO_ID), _text(stats, "variant_id"), names)
+    codes = _codes(names)
+    unclear = (np.bincount(codes)[codes] > 1) | pc.is_in(names, _NO_ID).to_numpy(False)
+    if unclear.any():
+        parts = (_text(panel, name) for name in ("chrom", "position", "other_allele", "allele"))
+        places = pc.binary_join_element_wise(*parts, pa.scalar(":", pa.large_string()))
+        names = pc.if_else(unclear, places, names)
+    return names.to_pandas().array
+
+
+def _text(table: pd.DataFrame, column: str) -> Any:
+    text = pa.array(table[column]).cast(pa.large_string())
+    return text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
+
+
+def _codes(text: Any) -> np.ndarray:
+    return np.asarray(text.dictionary_encode(null_encoding="encode").indices, np.int64)
 
 
 def _match(stats: pd.DataFrame, panel: pd.DataFrame) -> _Matches:
     ours, theirs = (set(table.chrom.unique()) for table in (stats, panel))
     alike = {*map(chromosome_code, ours)} == {*map(chromosome_code, theirs)}
     genome = Genome(None) if alike else infer_genome(None, theirs, ours)
-    at_site: dict[int, dict[tuple[str, str], int]] = {}
-    for row, key in enumerate(_keys(panel, "allele", genome)):
-        at_site.setdefault(key[0], {}).setdefault(key[1:], row)
-    keys, reason = _keys(stats, "effect_allele", genome), stats.problem.to_numpy(object, copy=True)
-    crowded = collections.Counter(key[0] for key in keys)
+    site, their_site = (sites(table.chrom, table.position, genome.code) for table in (stats, panel))
+    order = np.argsort(their_site, kind="stable")
+    first, stop = (their_site[order].searchsorted(site, side) for side in ("left", "right"))
+    _, which, times = np.unique(site, return_inverse=True, return_counts=True)
+    alone = times[which] == 1
+    (pair, pairs), (listed, known) = _pairs(stats, "effect_allele"), _pairs(panel, "allele")
+    listed, reason = listed[order], stats.problem.to_numpy(object, copy=True)
+    usable = reason == ""
+    reason[usable & (absent := (site % 2**32 == 0) | (first == stop))] = ABSENT
+    rows = np.flatnonzero(usable & ~absent)
+
+    # Sites with the same alleles match alike, so each kind is worked out once.
+    theirs_here = np.where(stop[rows] - first[rows] == 1, listed[first[rows]], -1 - first[rows])
+    kind = 2 * (theirs_here * len(pairs) + pair[rows]) + alone[rows]
+    _, examples, kind = np.unique(kind, return_index=True, return_inverse=True)
     place, sign, strand = (np.full(len(stats), fill) for fill in (-1, 1, strands.SILENT))
-    for i, (site, effect, other) in enumerate(keys):
-        if reason[i]:
-            continue
-        if not site % 2**32 or site not in at_site:
-            reason[i] = ABSENT
-            continue
-        pairs, direction = at_site[site], strands.SAME
-        if (effect, other) not in pairs and (other, effect) not in pairs:
-            if len(pairs) == 1 and crowded[site] == 1:  # or the complement could be a third allele
-                effect, other = strands.complement(effect), strands.complement(other)
-            direction = strands.OPPOSITE
-        straight, swapped = pairs.get((effect, other)), pairs.get((other, effect))
-        if "," in effect + other or (
-            straight is swapped is None and "," in "".join(map("".join, pairs))
-        ):
-            reason[i] = "multi-allelic"
-        elif (straight is swapped is None) or effect == other:
-            reason[i] = OTHER_ALLELES
-        elif straight is not None and swapped is not None and len(effect) != len(other):
-            reason[i] = "could be the insertion or the deletion"
-        else:
-            place[i], sign[i] = (swapped, -1) if straight is None else (straight, 1)
-            strand[i] = strands.evidence(effect, other, direction)
+    if len(rows):
+        found = [
+            _match_site(pairs[pair[i]], [known[k] for k in listed[first[i] : stop[i]]], alone[i])
+            for i in rows[examples]
+        ]
+        *numbers, why = zip(*found, strict=True)
+        offset, sign[rows], strand[rows] = np.array(numbers)[:, kind]
+        place[rows] = np.where(offset < 0, -1, order[first[rows] + offset])
+        reason[rows] = np.array(why, object)[kind]
     _drop_repeats(place, sign * stats.z.to_numpy(), reason)
     return _Matches(place, sign, strand, reason)
 
 
-def _keys(table: pd.DataFrame, allele: str, genome: Genome) -> list[tuple[Any, ...]]:
-    columns = sites(table.chrom, table.position, genome.code), table[allele], table.other_allele
-    return list(zip(*(column.tolist() for column in columns), strict=True))
+def _pairs(table: pd.DataFrame, allele: str) -> tuple[np.ndarray, list[tuple[str, str]]]:
+    """Return the distinct pairs of alleles, after each row's place among them."""
+    one, other = _text(table, allele), _text(table, "other_allele")
+    both = _codes(one) * len(table) + _codes(other)
+    _, first, codes = np.unique(both, return_index=True, return_inverse=True)
+    return codes, list(zip(one.take(first).to_pylist(), other.take(first).to_pylist(), strict=True))
+
+
+def _match_site(
+    alleles: tuple[str, str], pairs: list[tuple[str, str]], alone: bool
+) -> tuple[int, int, int, str]:
+    """Return the place among the reference's `pairs`, the sign, the strand, and why none fits."""
+    (effect, other), direction = alleles, strands.SAME
+    if (effect, other) not in pairs and (other, effect) not in pairs:
+        if len(set(pairs)) == 1 and alone:  # or the complement could be a third allele
+            effect, other = strands.complement(effect), strands.complement(other)
+        direction = strands.OPPOSITE
+    straight, swapped = (effect, other) in pairs, (other, effect) in pairs
+    unmatched = not (straight or swapped)
+    if "," in effect + other or (unmatched and "," in "".join(map("".join, pairs))):
+        reason = "multi-allelic"
+    elif unmatched or effect == other:
+        reason = OTHER_ALLELES
+    elif straight and swapped and len(effect) != len(other):
+        reason = "could be the insertion or the deletion"
+    else:
+        place = pairs.index((effect, other) if straight else (other, effect))
+        return place, 1 if straight else -1, strands.evidence(effect, other, direction), ""
+    return -1, 1, strands.SILENT, reason
 
 
 def _drop_repeats(place: np.ndarray, z: np.ndarray, reason: np.ndarray) -> None:
@@ -172,12 +237,12 @@ def _drop_repeats(place: np.ndarray, z: np.ndarray, reason: np.ndarray) -> None:
             reason[rows] = CONFLICTING
 
 
-def _refuse_unsigned(z: np.ndarray, sign: np.ndarray, R: np.ndarray) -> None:
+def _refuse_unsigned(z: np.ndarray, sign: np.ndarray, ld: MatchedLD) -> None:
     """Effects of one sign are real only if each row is on its raising allele, and LD shows that."""
     if (z < 0).any() == (z > 0).any() or (np.abs(z) < 2).sum() < _LEAST_WEAK:
         return
     rows = np.flatnonzero(np.abs(z) > 1)[:2000]
-    r = np.nan_to_num(R[np.ix_(rows, rows)]) * ~np.eye(len(rows), dtype=bool)
+    r = np.nan_to_num(ld.between(rows, rows)) * ~np.eye(len(rows), dtype=bool)
     agreement = (r * sign[rows] * sign[rows, None])[np.abs(r) > 0.7]
     mixed = 0.05 < (sign > 0).mean() < 0.95
     if not (mixed and len(agreement) >= 10 and (agreement > 0).mean() > 0.95):

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -29,16 +30,28 @@ class Genotypes:
     """Counts of each variant's `allele`, with a missing call replaced by the variant's mean."""
 
     variants: pd.DataFrame  # with `frequency`, and a `problem` for those that are of no use
-    counts: np.ndarray  # (variants, samples) float32
+    counts: np.ndarray  # (variants, samples) int8 if the file has whole calls only, or float32
     samples: np.ndarray  # the places in the panel of those that have genotypes here
     counts_minor = False
 
     def correlations(self, rows: np.ndarray) -> np.ndarray:
         """Return the LD of some of the variants."""
-        scaled = self.counts[rows]
+        return cross_products(self._unit(rows).T)
+
+    def between(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Return the LD between two lists of them."""
+        return np.asarray(self._unit(first) @ self._unit(second).T)
+
+    def counts_of(self, rows: np.ndarray) -> np.ndarray:
+        """Return some rows of the counts, without a copy if those are all."""
+        every = np.array_equal(rows, np.arange(len(self.counts)))
+        return self.counts if every else self.counts[rows]
+
+    def _unit(self, rows: np.ndarray) -> np.ndarray:
+        scaled = self.counts[rows].astype(np.float32, copy=False)
         scaled -= scaled.mean(1, keepdims=True)
         scaled /= np.sqrt(np.einsum("pn,pn->p", scaled, scaled))[:, None]
-        return cross_products(scaled.T)
+        return scaled
 
 
 @dataclasses.dataclass
@@ -116,7 +129,7 @@ class Panel:
         counts, used = self._counts(variants, single, samples)
         ploidy = 2
         if (code := self._haploid(variants, counts)) is not None:
-            ploidy, counts = 1, counts / 2
+            ploidy, counts = 1, counts / np.float32(2)
             if code == Y:
                 male = ~self.samples().SEX.isin(["2", "F", "f"]).to_numpy(bool)[used]
                 counts, used = counts[:, male], used[male]
@@ -126,16 +139,19 @@ class Panel:
         if len(used) < 2:
             raise ValueError("Fewer than two samples have genotypes here. Check --keep.")
         called = np.ones(len(counts))
+        counts = counts.astype(np.float32, copy=False) if len(gaps) else counts
         for row in gaps:
             known = counts[row] >= 0
             called[row] = known.mean()
             counts[row, ~known] = counts[row, known].mean() if known.any() else 0
-        problem = np.select(
-            [~single, called < 1 - _MOST_MISSING, np.ptp(counts, 1) < 1e-5],
-            ["multi-allelic", "over 20% of calls missing", CONSTANT],
-            "",
+        problem = first_problem(
+            {
+                "multi-allelic": ~single,
+                "over 20% of calls missing": called < 1 - _MOST_MISSING,
+                CONSTANT: np.ptp(counts, 1) < 1e-5,
+            }
         )
-        described = {"row": np.arange(len(counts)), "frequency": counts.mean(1) / ploidy}
+        described = {"row": np.arange(len(counts)), "frequency": _row_means(counts) / ploidy}
         return Genotypes(variants.assign(**described, problem=problem), counts, used)
 
     def _counts(
@@ -147,7 +163,7 @@ class Panel:
         used = np.arange(self.sample_count) if samples is None else samples
         for part in parts.values():
             used = used if part.columns is None else used[part.columns[used] >= 0]
-        counts = np.zeros((len(variants), len(used)), np.float32)
+        counts = np.zeros((len(variants), len(used)), np.int8)
         for number, part in parts.items():
             rows = single & (numbers == number)
             with reading(part.file.files[0]):
@@ -156,6 +172,7 @@ class Panel:
                 own = own.take(used if part.columns is None else part.columns[used], 1)
             if rows.all():
                 return own, used
+            counts = counts.astype(np.result_type(counts, own), copy=False)
             counts[rows] = own
         return counts, used
 
@@ -166,7 +183,7 @@ class Panel:
         if len(names) != 1 or (code := genome.code(names[0])) not in (Y, MT):
             return None
         certain = self.autosomes or chromosome_code(names[0]) == code
-        return code if certain or not (np.abs(counts - 1) < 0.5).any() else None
+        return code if certain or not ((counts > 0.5) & (counts < 1.5)).any() else None
 
     def _refuse_overlap(self, table: pd.DataFrame) -> None:
         keys = ["site", "allele", "other_allele"]
@@ -178,6 +195,21 @@ class Panel:
                 f"{first} and {second} both hold {twice.chrom.iloc[0]}:{twice.position.iloc[0]}. "
                 "Pass files of different variants, or merge them."
             )
+
+
+def first_problem(problems: Mapping[str, np.ndarray]) -> Any:
+    """Return a column that names the first that each variant has, and is else empty."""
+    which = np.select(list(problems.values()), range(len(problems)), len(problems))
+    return pd.Index([*problems, ""]).array.take(which)
+
+
+def _row_means(counts: np.ndarray) -> np.ndarray:
+    """NumPy sums bytes quickly only as bytes, in which 63 counts cannot overflow."""
+    if counts.dtype != np.int8:
+        return np.asarray(counts.mean(1))
+    length = counts.shape[1] // 32
+    head, rest = counts[:, : 32 * length].reshape(len(counts), 32, length), counts[:, 32 * length :]
+    return np.asarray((np.einsum("pkn->pn", head).sum(1) + rest.sum(1)) / counts.shape[1])
 
 
 def _ids(samples: pd.DataFrame) -> pd.MultiIndex:

@@ -62,7 +62,7 @@ class _Bed(_Plink):
 
         with bed_reader.open_bed(self.files[0], sample_count, self._variant_count) as bed:
             index = np.s_[:, variants.row.to_numpy()]
-            return np.asarray(bed.read(index, "float32", "F", num_threads=1).T)
+            return np.asarray(bed.read(index, "int8", "F", num_threads=1).T)
 
 
 class _Pgen(_Plink):

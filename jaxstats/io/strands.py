@@ -1,13 +1,18 @@
 """Tell which strand an A/T or C/G variant is written on, since its alleles cannot."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
+_Between = Callable[[np.ndarray, np.ndarray], np.ndarray]  # the LD of two lists of variants
 SILENT, SAME, OPPOSITE, PALINDROME = range(4)
 _COMPLEMENT = {"A": "T", "T": "A", "C": "G", "G": "C"}
 _UNIFORM = 0.01  # so few exceptions leave a locus on one strand
 _CLEAR = 0.15  # how far from one half both frequencies must lie to decide
 _STRAY = 0.02  # the share of other variants whose frequencies may contradict their alleles
 _NEIGHBOURS, _SLACK = 20, 0.05
+_AT_ONCE, _REACH = 64, 2000  # palindromes, and the variants on each side to look for neighbours in
 _SURE = 5  # the log likelihood ratio that overturns a first decision
 
 
@@ -29,7 +34,7 @@ def settle(
     frequency: np.ndarray,
     reference_frequency: np.ndarray,
     z: np.ndarray,
-    R: np.ndarray,
+    between: _Between,
 ) -> np.ndarray:
     """Correct the palindromes' signs: by frequency, else by the locus's strand, else by LD.
 
@@ -48,18 +53,31 @@ def settle(
         odds = abs(np.log(share / (1 - share)))  # in favour of the commoner strand
         among = ~doubtful
         for _ in range(2):  # the second time, palindromes also vouch for each other
-            support = _support(sign * z, R, np.flatnonzero(doubtful), np.flatnonzero(among))
+            support = _support(sign * z, between, np.flatnonzero(doubtful), np.flatnonzero(among))
             sign[doubtful] *= np.where(support + odds < 0, -1, 1)
             among, odds = np.ones_like(among), _SURE
     return sign
 
 
-def _support(z: np.ndarray, R: np.ndarray, rows: np.ndarray, among: np.ndarray) -> np.ndarray:
+def _support(z: np.ndarray, between: _Between, rows: np.ndarray, among: np.ndarray) -> np.ndarray:
     """Return the log likelihood ratio of each row's z against its negative, given neighbours."""
-    closeness = np.nan_to_num(np.abs(R[np.ix_(rows, among)])) - (rows[:, None] == among) * 2
-    near = among[np.argsort(-closeness, 1)[:, : min(_NEIGHBOURS, len(among) - 1)]]
-    between = np.nan_to_num(R[near[:, :, None], near[:, None]]) + _SLACK * np.eye(near.shape[1])
-    toward = np.nan_to_num(R[rows[:, None], near])
-    weights = np.linalg.solve(between, toward[..., None])[..., 0]
+    support = np.zeros(len(rows))
+    for top in range(0, len(rows), _AT_ONCE):
+        some = rows[top : top + _AT_ONCE]
+        first, last = among.searchsorted(some[[0, -1]])
+        around = among[max(first - _REACH, 0) : last + _REACH]
+        support[top : top + _AT_ONCE] = _support_among(z, between, some, around)
+    return support
+
+
+def _support_among(z: np.ndarray, between: _Between, rows: np.ndarray, among: np.ndarray) -> Any:
+    r = np.nan_to_num(between(rows, among))
+    closeness = np.abs(r) - (rows[:, None] == among) * 2
+    places = np.argsort(-closeness, 1)[:, : min(_NEIGHBOURS, len(among) - 1)]
+    near, toward = among[places], np.take_along_axis(r, places, 1)
+    distinct = np.unique(near)
+    at, block = distinct.searchsorted(near), np.nan_to_num(between(distinct, distinct))
+    covariance = block[at[:, :, None], at[:, None]] + _SLACK * np.eye(near.shape[1])
+    weights = np.linalg.solve(covariance, toward[..., None])[..., 0]
     variance = np.maximum(1 + _SLACK - (weights * toward).sum(1), _SLACK)
-    return np.asarray(2 * z[rows] * (weights * z[near]).sum(1) / variance)
+    return 2 * z[rows] * (weights * z[near]).sum(1) / variance

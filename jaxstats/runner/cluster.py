@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
@@ -76,11 +77,27 @@ class _Dask:
         import cloudpickle
 
         # Sent once, as a task: unlike scattered data, that outlives the worker that holds it.
-        held = self._client.submit(cloudpickle.loads, cloudpickle.dumps(work), pure=False)
+        held = self._client.submit(_load, cloudpickle.dumps(work), pure=False)
         return in_order(
             lambda item: self._client.submit(_call, held, item, pure=False), items, self.width
         )
 
 
+def share_gpus() -> None:
+    """Let JAX take a GPU's memory as it needs it, and not most of it at the start.
+
+    JAX reads this when it first uses a device.
+    """
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+def _load(pickled: bytes) -> Any:
+    import cloudpickle
+
+    share_gpus()
+    return cloudpickle.loads(pickled)
+
+
 def _call(work: Callable[[Any], Any], item: Any) -> Any:
+    share_gpus()  # another worker may have loaded the work
     return work(item)

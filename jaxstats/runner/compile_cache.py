@@ -1,4 +1,4 @@
-"""Keep compiled programs between commands, in a folder that only their user can write."""
+"""Keep compiled programs between processes, in a folder that only their user can write."""
 
 import contextlib
 import glob
@@ -28,12 +28,17 @@ def private_folder(name: str) -> Path | None:
     return folder if os.access(folder, os.W_OK) else None
 
 
-def keep_compiled_programs() -> None:
-    """Turn on JAX's persistent cache, through the variables that it reads on import.
+def cache_folder() -> Path | None:
+    """Return where compiled programs are kept, unless the user has turned that off."""
+    return None if os.environ.get("JAXSTATS_NO_CACHE", "0") != "0" else private_folder("jaxstats")
+
+
+def use_jax_cache() -> None:
+    """Turn on JAX's own cache, which serves studies, through the variables that it reads on import.
 
     JAX warns of a damaged entry and compiles again, but stores that only if the entry is gone.
     """
-    if folder := private_folder("jaxstats"):
+    if folder := cache_folder():
         os.environ.setdefault(_FOLDER, str(folder))
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     if not os.environ.get(_FOLDER):

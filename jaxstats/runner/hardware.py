@@ -31,6 +31,11 @@ class Hardware:
         """Whether to compute in double precision."""
         return self.precision == "float64"
 
+    @property
+    def wants_batches(self) -> bool:
+        """Whether fits should be run many at once."""
+        return wants_batches(self.device)
+
     def identity(self) -> dict[str, Any]:
         """Return what must not change within a run."""
         versions = {f"{name} version": v for name, v in self.versions if name in _DECISIVE}
@@ -61,6 +66,26 @@ def local_devices(device: str | None) -> list[Any]:
             "No GPU was found. Check that nvidia-smi lists one and that the cuda extra is "
             'installed (pip install ".[cuda]"), or ask for the cpu device.'
         ) from None
+
+
+def current_device() -> Any:
+    """Return the device on which this thread computes."""
+    chosen = jax.config.jax_default_device
+    return (
+        jax.local_devices(backend=chosen)[0]
+        if chosen is None or isinstance(chosen, str)
+        else chosen
+    )
+
+
+def wants_batches(platform: str) -> bool:
+    """`vmap` takes both sides of a branch and waits for the slowest fit, which a CPU feels."""
+    return platform != "cpu"
+
+
+def out_of_memory(error: Exception) -> bool:
+    """Whether an error of JAX's says that a device could not allocate something."""
+    return "RESOURCE_EXHAUSTED" in str(error) or "out of memory" in str(error).lower()
 
 
 def find_hardware(device: str | None = None, precision: str = "float64") -> Hardware:

@@ -168,11 +168,11 @@ def _require_same(folder: Path, kind: str, new: dict[str, Any], held: list[str])
     return old
 
 
-def encode(table: pa.Table) -> bytes:
+def encode(table: pa.Table, compression: str = "zstd") -> bytes:
     """Return a table as the bytes of a Parquet file."""
     sink = pa.BufferOutputStream()
     pa.parquet.write_table(
-        table, sink, compression="zstd", use_dictionary=False, write_statistics=False
+        table, sink, compression=compression, use_dictionary=False, write_statistics=False
     )
     return bytes(sink.getvalue())
 

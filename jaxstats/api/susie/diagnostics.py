@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from jaxstats import core
 from jaxstats.api.arrays import Data, in_float64, require_number
 from jaxstats.api.memory import require_memory
@@ -52,7 +50,7 @@ def _one_trait(z: Any, R: Any, n: float | None) -> tuple[Any, ...]:
     scores = checked_z(traits.values[0], ld, traits.names)[: ld.p]
     return (
         scores,
-        np.asarray(ld.matrix)[: ld.p, : ld.p],
+        ld.to_numpy(),
         traits.by_trait("n", n, 2)(0),
         traits.names,
     )

@@ -1,18 +1,20 @@
 """Fit any locus: pad it, batch its traits for the device, and keep within memory."""
 
+import contextlib
 import dataclasses
 import warnings
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
-import jax
 import numpy as np
 
 from jaxstats.api.arrays import Array
 from jaxstats.api.failures import ConvergenceWarning, FailedTraitWarning, MismatchWarning
 from jaxstats.api.labels import Labels, describe, listing
-from jaxstats.api.memory import require_memory
+from jaxstats.api.memory import device_room, require_memory
+from jaxstats.api.scope import everyday, on_threads
 from jaxstats.api.staging import padded_size
+from jaxstats.api.susie.batches import Job, in_batches, run_together, widest
 from jaxstats.api.susie.fit import SusieFit, SusieFits
 from jaxstats.api.susie.locus import Locus, Staged
 from jaxstats.api.susie.options import pad_options
@@ -21,10 +23,10 @@ from jaxstats.core import Status
 from jaxstats.core.compiling import compiled_quickly
 from jaxstats.core.ibss.kernels import Fitted
 from jaxstats.core.ibss.options import SusieKeywords, SusieOptions
-from jaxstats.runner.pool import core_count, map_in_order
+from jaxstats.runner.blas import blas_threads
 
-_BATCH_ENTRIES = 2**23  # in each (traits, L, p) array of a batch on an accelerator
-_QUICK_COMPILE_BEYOND = 1024  # variables: then products take the time, and they run as fast
+K = TypeVar("K")
+T = TypeVar("T")
 _MOST_EFFECTS, _IN_USE = 80, 3  # an effect is in use if its log Bayes factor is above that
 _MOST_SPOILERS = 5
 _REMEDIES = {Status.LD_MISMATCH: " To fit regardless, pass check_ld=False."}
@@ -67,47 +69,97 @@ class LocusResult:
         return fits
 
 
-def fit_locus(locus: Locus, options: SusieKeywords, *, one_of_many: bool = False) -> LocusResult:
-    """Fit every trait of a locus. For `one_of_many` loci, whose sizes vary, compile quickly."""
-    staged = locus.stage(options)
-    quick = one_of_many or staged.p > _QUICK_COMPILE_BEYOND
-    kernel = compiled_quickly(staged.kernel) if quick else staged.kernel
-    most = _MOST_EFFECTS if "L" not in options and _can_grow(staged.options) else 0
-    fitter = _Fitter(staged, kernel, pad_options(staged.options, staged.p), most)
+def fit_locus(locus: Locus, options: SusieKeywords) -> LocusResult:
+    """Fit every trait of a locus."""
+    fitter = Fitter.of(locus, options)
+    staged = fitter.staged
     if staged.traits is not None:
-        return LocusResult(_fit_many(fitter, staged.traits), staged.trait_names, True)
-    with jax.enable_x64(True):
-        trait = staged.trait(0)
-        fit = fitter.finish(trait, fitter.run(trait), allocate(staged, 1)[0])
-    return LocusResult([fit], None, False)
+        return LocusResult(_fit_traits(fitter, staged.traits), staged.trait_names, True)
+    return LocusResult([fitter.fit_alone(staged.trait(0))], None, False)
+
+
+def fit_loci(loci: Iterable[tuple[K, "Fitter"]]) -> Iterator[tuple[K, SusieFit | Exception]]:
+    """Fit loci of one trait each, and yield each one's key with its fit or its fault, in any order.
+
+    An accelerator gets those of like size together, as many as its memory holds.
+    """
+    waiting: dict[Hashable, list[tuple[K, Fitter, Job]]] = {}
+    together = in_batches()
+    room = device_room() / 4 if together else 0
+
+    def flush(batch: list[tuple[K, Fitter, Job]]) -> Iterator[tuple[K, SusieFit | Exception]]:
+        (_, first, job), jobs = batch[0], [job for *_, job in batch]
+        width = widest(job, padded_size(first.staged.p), False)
+        for (key, fitter, job), found in zip(
+            batch, run_together(first.staged.kernel, jobs, width, False), strict=True
+        ):
+            failed = isinstance(found, MemoryError)
+            yield key, found if failed else _attempt(fitter.fit_alone, job.trait, found)
+
+    for key, fitter in loci:
+        if isinstance(trait := _attempt(fitter.staged.trait, 0), Exception):
+            yield key, trait
+        elif not together:
+            yield key, _attempt(fitter.fit_alone, trait)
+        else:
+            job = fitter.job(trait)
+            alike = fitter.staged.kernel, job.signature()
+            waiting.setdefault(alike, []).append((key, fitter, job))
+            if (room := room - job.bytes()) < 0:
+                fullest = waiting.pop(max(waiting, key=lambda each: len(waiting[each])))
+                room += sum(job.bytes() for *_, job in fullest)
+                yield from flush(fullest)
+    while waiting:
+        yield from flush(waiting.popitem()[1])
 
 
 @dataclasses.dataclass(frozen=True)
-class _Fitter:
+class Fitter:
+    """A locus on the device, with the options that its kernel takes."""
+
     staged: Staged
-    kernel: Callable[[Any, Any, SusieOptions], Fitted]
     options: SusieOptions  # padded
     most_effects: int
 
-    def run(self, trait: Any) -> Fitted:
-        return self.kernel(trait, self.staged.shared, self.options)
+    @classmethod
+    def of(cls, locus: Locus, options: SusieKeywords) -> "Fitter":
+        """Check and stage a locus."""
+        staged = locus.stage(options)
+        most = _MOST_EFFECTS if "L" not in options and _can_grow(staged.options) else 0
+        return cls(staged, pad_options(staged.options, staged.p), most)
 
-    def finish(self, trait: Any, fitted: Fitted, storage: Array) -> SusieFit:
-        """Fit again without a few variables that spoil it, or with more effects, if need be."""
-        fit, spoilers = unpack(self.staged, fitted, storage), list[int]()
-        while fit.suspects and _is_mendable(fitted) and len(spoilers) < _MOST_SPOILERS:
-            assert self.staged.without
-            spoilers += fit.suspects
-            trait = self.staged.without(trait, fitted)
-            fit = unpack(self.staged, fitted := self.run(trait), storage)
-        while len(fit.V) < min(self.most_effects, self.staged.p) and (fit.lbf > _IN_USE).all():
-            options = dataclasses.replace(self.staged.options, L=2 * len(fit.V))
-            staged = dataclasses.replace(self.staged, options=options)
-            fitter = dataclasses.replace(
-                self, staged=staged, options=pad_options(options, staged.p)
-            )
-            fit = unpack(staged, fitter.run(trait), allocate(staged, 1)[0])
+    def job(self, trait: Any) -> Job:
+        """Return the kernel's arguments."""
+        return Job(trait, self.staged.shared, self.options)
+
+    def run(self, trait: Any) -> Fitted:
+        """Call the kernel."""
+        return compiled_quickly(self.staged.kernel)(*self.job(trait))
+
+    def fit_alone(self, trait: Any, fitted: Any = None, storage: Array | None = None) -> SusieFit:
+        """Fit a trait, unless a batch has, and again without spoilers or with more effects."""
+        with everyday(), blas_threads(1) if self.staged.small_factors else contextlib.nullcontext():
+            fitted = self.run(trait) if fitted is None else fitted
+            storage = allocate(self.staged, 1)[0] if storage is None else storage
+            fit, spoilers = unpack(self.staged, fitted, storage), list[int]()
+            while fit.suspects and _is_mendable(fitted) and len(spoilers) < _MOST_SPOILERS:
+                assert self.staged.without
+                spoilers += fit.suspects
+                trait = self.staged.without(trait, fitted)
+                fit = unpack(self.staged, fitted := self.run(trait), storage)
+            while len(fit.V) < min(self.most_effects, self.staged.p) and (fit.lbf > _IN_USE).all():
+                options = dataclasses.replace(self.staged.options, L=2 * len(fit.V))
+                staged = dataclasses.replace(self.staged, options=options)
+                fitter = Fitter(staged, pad_options(options, staged.p), 0)
+                fit = unpack(staged, fitter.run(trait), allocate(staged, 1)[0])
         return dataclasses.replace(fit, suspects=[*fit.suspects, *spoilers]) if spoilers else fit
+
+
+def _attempt(work: Callable[..., T], *arguments: Any) -> T | Exception:
+    try:
+        return work(*arguments)
+    except (ValueError, MemoryError) as error:
+        return error
 
 
 def _is_mendable(fitted: Fitted) -> bool:
@@ -134,43 +186,30 @@ def _explained(fit: SusieFit) -> str:
     return f"{fit.reason}.{_REMEDIES.get(fit.status, '')}"
 
 
-def _fit_many(fitter: _Fitter, count: int) -> list[SusieFit]:
+def _fit_traits(fitter: Fitter, count: int) -> list[SusieFit]:
     staged = fitter.staged
     needed = count * 8 * staged.p * (4 * staged.options.effects(staged.p) + 4)
-    require_memory(f"Keeping {count:,} fits", needed, "Fit fewer traits in each call.")
-    width = _batch_width(staged, count)
+    require_memory(f"Keeping {count:,} fits", needed, "Fit fewer traits in each call.", False)
     storage = allocate(staged, count)  # at once: many small arrays cost a page fault per 4 kB
+    width = widest(fitter.job(None), padded_size(staged.p), True) if in_batches() else 1
 
     def fit_batch(first: int) -> list[SusieFit]:
         fits, checked = {}, {}
-        for trait in range(first, min(first + width, count)):
+        for i in range(first, min(first + width, count)):
             try:
-                checked[trait] = staged.trait(trait)
+                checked[i] = staged.trait(i)
             except ValueError as error:
-                fits[trait] = failed_fit(staged, Status.BAD_INPUT, str(error).rstrip("."))
-        with jax.enable_x64(True):  # the scope belongs to the thread
-            outputs = _run_batch(fitter.run, list(checked.values()), width)
-            for trait, output in zip(checked, outputs, strict=True):
-                fits[trait] = fitter.finish(checked[trait], output, storage[trait])
-        return [fits[trait] for trait in sorted(fits)]
+                fits[i] = failed_fit(staged, Status.BAD_INPUT, str(error).rstrip("."))
+        outputs: Sequence[Any] = [None] * len(checked)
+        if width > 1 and checked:
+            outputs = run_together(staged.kernel, [*map(fitter.job, checked.values())], width, True)
+        for i, output in zip(checked, outputs, strict=True):
+            if isinstance(output, MemoryError):
+                raise output
+            fits[i] = fitter.fit_alone(checked[i], output, storage[i])
+        return [fits[i] for i in sorted(fits)]
 
-    # Twice the cores, so that kernels keep running while Python unpacks their results.
-    batches = map_in_order(fit_batch, range(0, count, width), 2 * core_count())
+    # Twice the cores, so that a CPU's kernels keep running while Python unpacks their results.
+    starts = range(0, count, width)
+    batches = map(fit_batch, starts) if width > 1 else on_threads(fit_batch, starts, 2)
     return [fit for batch in batches for fit in batch]
-
-
-def _batch_width(staged: Staged, count: int) -> int:
-    """`vmap` runs both sides of a branch and waits for the slowest fit, which a CPU feels."""
-    if jax.default_backend() == "cpu" or staged.options.infinitesimal:
-        return 1
-    widest = max(_BATCH_ENTRIES // (staged.options.effects(staged.p) * padded_size(staged.p)), 1)
-    return min(widest, 1 << (count - 1).bit_length())
-
-
-def _run_batch(run: Callable[[Any], Fitted], traits: list[Any], width: int) -> list[Fitted]:
-    if width == 1 or not traits:
-        return [run(trait) for trait in traits]
-    filled = traits + traits[:1] * (width - len(traits))
-    stacked = jax.vmap(run)(jax.tree.map(lambda *leaves: np.stack(leaves), *filled))
-    leaves, structure = jax.tree.flatten(jax.device_get(stacked))
-    return [jax.tree.unflatten(structure, [leaf[i] for leaf in leaves]) for i in range(len(traits))]

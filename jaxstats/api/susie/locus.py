@@ -23,6 +23,9 @@ class Staged:
     trait_names: Labels = None
     covariate_names: Labels = None
     without: Callable[[Any, Fitted], Any] | None = None  # leaves a fit's suspect out of its trait
+    small_factors: bool = (
+        False  # whether it factors small matrices, for which BLAS wants one thread
+    )
     joined: Sequence[Any] = ()  # the names of the ancestries or traits of a joint fit
 
 

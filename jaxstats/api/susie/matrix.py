@@ -3,14 +3,16 @@
 import functools
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxstats.api.arrays import Array, as_numbers, require_square
 from jaxstats.api.labels import align, describe, labels_of
 from jaxstats.api.memory import require_memory
+from jaxstats.api.scope import everyday
 from jaxstats.api.staging import aligned_zeros, each_stripe, on_device, padded_size
+from jaxstats.api.susie.borrowing import borrowed, can_lend, least_length
 from jaxstats.core.ibss.kernels import correlation_spectrum
+from jaxstats.core.ibss.loop import SPARSE_FROM
 from jaxstats.core.ibss.operators import Spectral
 
 ROUNDING = 0.02  # how far correlations may stray: printed to two places, or from missing calls
@@ -20,8 +22,13 @@ _EXACT = 1e-7
 class SymmetricMatrix:
     """X'X or R on the device, with zeros for padding and for variables that are left out."""
 
-    def __init__(self, name: str, given: Any, names: Any = None, absent: Any = None) -> None:
-        """The rows and columns that are `absent`, in the matrix's order, may hold anything."""
+    def __init__(
+        self, name: str, given: Any, names: Any = None, absent: Any = None, borrow: bool = False
+    ) -> None:
+        """The rows and columns that are `absent`, in the matrix's order, may hold anything.
+
+        One that is to serve a single fit on a CPU may `borrow` the memory that it was given.
+        """
         self._name = name
         self.names = labels_of(given, 1) if names is None else names
         if names is None and self.names is not None:
@@ -29,19 +36,34 @@ class SymmetricMatrix:
         source = as_numbers(name, given, 2)
         require_square(name, source)
         self.p, size = len(source), padded_size(len(source))
-        if self.names is not None and len(self.names) != self.p:
-            raise ValueError(f"Lengths differ: {len(self.names)} names for {self.p} variables.")
+        require_names(self.names, self.p)
+        self.usable = np.ones(self.p, bool) if absent is None else ~absent
+        # The transpose is as good a source, and quicker for arrays that come from R or pandas.
+        source = source.T if source.flags.f_contiguous else source
+        if (
+            (borrow := borrow and size > SPARSE_FROM)
+            and can_lend(source)
+            and self._copy(source, source)
+        ):
+            self.matrix: Any = borrowed(source.ravel(), self.p)
+            return
         require_memory(
             f"{name} with {self.p:,} variables", 8 * self.p * size, "Use a smaller region."
         )
-        staged = aligned_zeros((size, size))
-        matrix = staged[: self.p, : self.p]
-        self.usable = np.ones(self.p, bool) if absent is None else ~absent
-        # The transpose is as good a source, and quicker for arrays that come from R or pandas.
-        sound = self._copy(source.T if source.flags.f_contiguous else source, matrix)
-        if not sound:
+        if borrow:  # in the same form, so that it needs no other program
+            staged = aligned_zeros((least_length(self.p),))
+            matrix = staged[: self.p**2].reshape(self.p, self.p)
+        else:
+            staged = aligned_zeros((size, size))
+            matrix = staged[: self.p, : self.p]
+        if not self._copy(source, matrix):
             self._repair(matrix)
-        self.matrix = on_device(staged)
+        self.matrix = borrowed(staged, self.p) if borrow else on_device(staged)
+
+    @property
+    def size(self) -> int:
+        """The number of variables, with the padding."""
+        return padded_size(self.p)
 
     def spectrum(self, present: Array) -> Spectral:
         """Decompose the correlations of the variables `present`; usually that is done once."""
@@ -51,11 +73,11 @@ class SymmetricMatrix:
 
     @functools.cached_property
     def _usual_spectrum(self) -> Spectral:
-        return self._decompose(np.ones(len(self.matrix), bool))
+        return self._decompose(np.ones(self.size, bool))
 
     def _decompose(self, present: Any) -> Spectral:
-        require_memory("The eigendecomposition", 4 * self.matrix.nbytes, "Use a smaller region.")
-        with jax.enable_x64(True):
+        require_memory("The eigendecomposition", 32 * self.size**2, "Use a smaller region.")
+        with everyday():
             return correlation_spectrum(self.matrix, present)
 
     def _check_diagonal(self, diagonal: Array) -> None:
@@ -76,7 +98,8 @@ class SymmetricMatrix:
 
         def copy(rows: slice) -> tuple[Array, Array, float]:
             stripe = matrix[rows]
-            stripe[:] = source[rows]
+            if matrix is not source:
+                stripe[:] = source[rows]
             if len(absent):
                 stripe[:, absent] = stripe[~self.usable[rows]] = 0
             with np.errstate(invalid="ignore", over="ignore"):
@@ -124,6 +147,12 @@ class SymmetricMatrix:
             np.abs(rows) > (1 + ROUNDING) * bound,
             "implies a correlation beyond ±1 for {}. Check how it was computed.",
         )
+
+
+def require_names(names: Any, p: int) -> None:
+    """Refuse names that are not one for each variable."""
+    if names is not None and len(names) != p:
+        raise ValueError(f"Lengths differ: {len(names)} names for {p} variables.")
 
 
 def _match_axes(name: str, frame: Any) -> tuple[Any, Any]:

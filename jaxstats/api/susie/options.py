@@ -68,14 +68,14 @@ def check_options(options: Mapping[str, Any], p: int, names: Labels = None) -> d
 
 def pad_options(options: SusieOptions, p: int) -> SusieOptions:
     """Adapt options for p variables to the padded problem."""
-    size, changes = padded_size(p), {}
-    if options.prior_weights is not None:
-        changes["prior_weights"] = pad(np.asarray(options.prior_weights), size)
+    weights = np.ones(p) if options.prior_weights is None else options.prior_weights
+    size = padded_size(p)  # weights are always given, so that one program serves with and without
+    changes: dict[str, Any] = {"prior_weights": pad(np.asarray(weights, float), size)}
     if (earlier := options.model_init) is not None:
         alpha, mu = (pad(np.asarray(values)[:, :p], size) for values in (earlier.alpha, earlier.mu))
         scale = pad(np.asarray(earlier.x_scale), size, 1)
-        changes["model_init"] = earlier._replace(alpha=alpha, mu=mu, x_scale=scale)  # type: ignore[assignment]
-    return dataclasses.replace(options, L=min(options.L, p), **changes)  # type: ignore[arg-type]
+        changes["model_init"] = earlier._replace(alpha=alpha, mu=mu, x_scale=scale)
+    return dataclasses.replace(options, L=min(options.L, p), **changes)
 
 
 def _check_earlier(fit: SusieFit, p: int, names: Labels) -> WarmStart:

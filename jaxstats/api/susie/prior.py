@@ -13,6 +13,7 @@ from jaxstats.api.arrays import Array, Data, finite_array, require_length
 from jaxstats.api.failures import FailedTraitWarning, check_status
 from jaxstats.api.labels import Labels, align, labels_of, listing
 from jaxstats.api.memory import require_memory
+from jaxstats.api.scope import everyday, on_threads
 from jaxstats.api.staging import pad
 from jaxstats.api.susie.driver import fit_locus
 from jaxstats.api.susie.fit import SusieFit
@@ -24,7 +25,6 @@ from jaxstats.core.docstrings import explained_by
 from jaxstats.core.enrichment import RssKeywords
 from jaxstats.core.ibss.models import Family
 from jaxstats.core.ibss.options import SusieKeywords
-from jaxstats.runner.pool import core_count, map_in_order
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -97,7 +97,7 @@ def learn_prior(
     present = [np.ones(len(table), bool) for table in tables]
     for i, fit in fits.items():
         present[i][fit.excluded] = False
-    with jax.enable_x64(True):
+    with everyday():
         features = enrichment.standardise(
             np.stack([pad(table.T, width).T for table in tables]),
             np.stack([pad(mask, width) for mask in present]),
@@ -132,7 +132,7 @@ def as_locus(given: Any, options: Mapping[str, Any]) -> tuple[Locus, SusieKeywor
 
 def _fit(locus: Any, options: Mapping[str, Any]) -> SusieFit | ValueError:
     try:
-        result = fit_locus(*as_locus(locus, options), one_of_many=True)
+        result = fit_locus(*as_locus(locus, enrichment.FIT_DEFAULTS | dict(options)))
     except ValueError as error:
         return error
     if result.many:
@@ -144,7 +144,7 @@ def _fit(locus: Any, options: Mapping[str, Any]) -> SusieFit | ValueError:
 def _first_fits(
     loci: Sequence[Any], options: Mapping[str, Any]
 ) -> tuple[dict[int, SusieFit], dict[int, str]]:
-    done = list(map_in_order(lambda i: _fit(loci[i], options), range(len(loci)), core_count()))
+    done = list(on_threads(lambda i: _fit(loci[i], options), range(len(loci))))
     failed = {i: str(error) for i, error in enumerate(done) if isinstance(error, ValueError)}
     if failed:
         which, first = listing(list(failed)), next(iter(failed.values()))
@@ -184,7 +184,7 @@ def _alternate(
                     fit.lbf_variable, fit.status
                 )
 
-        list(map_in_order(refit, fits, core_count()))
+        list(on_threads(refit, fits))
         return factors
 
     def repeat(unfinished: Any, step: Any, state: Any) -> Any:

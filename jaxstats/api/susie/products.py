@@ -28,7 +28,7 @@ class ProductsLocus:
 
     def stage(self, options: SusieKeywords) -> Staged:
         gram = SymmetricMatrix("XtX", self.XtX)
-        traits, size, x_mean = TraitColumns(gram, "XtX", "Xty", self.Xty), len(gram.matrix), None
+        traits, size, x_mean = TraitColumns(gram, "XtX", "Xty", self.Xty), gram.size, None
         yty, n = traits.by_trait("yty", self.yty, 0), traits.by_trait("n", self.n, 2)
         y_mean = traits.by_trait("y_mean", self.y_mean)
         if self.X_colmeans is not None:

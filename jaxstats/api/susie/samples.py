@@ -3,7 +3,6 @@
 import dataclasses
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxstats.api.arrays import (
@@ -15,6 +14,7 @@ from jaxstats.api.arrays import (
     require_length,
 )
 from jaxstats.api.labels import align, labels_of
+from jaxstats.api.scope import everyday
 from jaxstats.api.staging import pad, padded_samples
 from jaxstats.api.susie.design import stage_design
 from jaxstats.api.susie.locus import Staged
@@ -52,11 +52,11 @@ class SamplesLocus:
         )
 
         rows = padded_samples(max(n, self.cohort))
-        variables, offset = stage_design(X, rows, intercept, copies=3 * chosen.infinitesimal)
+        variables, offset = stage_design("X", X, rows, intercept, copies=3 * chosen.infinitesimal)
         form_gram = not binomial and gram_pays(rows, len(variables), len(outcomes))
         settings = intercept, chosen.standardize, form_gram, chosen.infinitesimal, skewed
         padded = None if covariates is None else pad(covariates.T, rows).T
-        with jax.enable_x64(True):
+        with everyday():
             samples = prepare_samples(variables, offset, pad(np.ones(n), rows), padded, *settings)
         if not np.asarray(samples.varies).any():
             raise ValueError("No column of X varies, or the covariates explain them all. Check X.")

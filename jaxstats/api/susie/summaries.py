@@ -9,8 +9,9 @@ import numpy as np
 from jaxstats.api.arrays import Array, require_number
 from jaxstats.api.labels import Labels, describe
 from jaxstats.api.staging import pad
+from jaxstats.api.susie.batches import in_batches
 from jaxstats.api.susie.columns import TraitColumns
-from jaxstats.api.susie.ld import LD, as_ld, checked_panel_size
+from jaxstats.api.susie.ld import LD, PassingLD, as_ld, checked_panel_size
 from jaxstats.api.susie.locus import Staged
 from jaxstats.api.susie.options import POSITIVE, check_options
 from jaxstats.core.ibss.association import Association
@@ -37,8 +38,12 @@ class SummaryLocus:
 
     def stage(self, options: SusieKeywords) -> Staged:
         require_one_statistic(self.z, self.bhat, self.shat, self.z_method)
-        ld, first = as_ld(self.R), "z" if self.bhat is None else "bhat"
-        traits = TraitColumns(ld, "R", first, getattr(self, first))
+        first = "z" if self.bhat is None else "bhat"
+        given = getattr(self, first)
+        once = getattr(given, "ndim", 1) == 1 and options.get("unmappable_effects") != "inf"
+        passing = once and not isinstance(self.R, LD) and not in_batches()
+        ld = PassingLD(self.R) if passing else as_ld(self.R)
+        traits = TraitColumns(ld, "R", first, given)
         errors = None if self.shat is None else traits.by_variable("shat", self.shat)
         if errors is not None and len(errors) not in (1, traits.count):
             raise ValueError(
@@ -58,7 +63,7 @@ class SummaryLocus:
             z, shat = traits.values[i], None
             if errors is not None:
                 shat = checked_errors(errors[i % len(errors)], traits.names)
-                z, shat = z / shat, pad(shat, len(ld.matrix), 1)
+                z, shat = z / shat, pad(shat, ld.size, 1)
             z = checked_z(z, ld, traits.names)
             weights = chosen.prior_weights
             if weights is not None and not np.any(weights, where=~np.isnan(z[: ld.p])):
@@ -75,7 +80,8 @@ class SummaryLocus:
 
         size = ld.panel_size if self.panel_size is None else checked_panel_size(self.panel_size)
         reference = reference_ld(ld.matrix, size, panel, self.check_ld)
-        return traits.staged(fit_association, trait, reference, chosen, without)
+        staged = traits.staged(fit_association, trait, reference, chosen, without)
+        return dataclasses.replace(staged, small_factors=True)
 
 
 def _sample_sizes(
@@ -92,7 +98,7 @@ def _sample_sizes(
     most = sizes.max(1)
     if (~counted | (sizes == most[:, None])).all():
         return lambda i: float(most[i]), 0
-    return lambda i: pad(sizes[i], len(ld.matrix)), 1
+    return lambda i: pad(sizes[i], ld.size), 1
 
 
 def checked_sizes(sizes: Array, counted: Array, names: Labels) -> Array:
@@ -117,7 +123,7 @@ def checked_frequencies(traits: TraitColumns, given: Any, ld: LD) -> list[Array]
     both = [traits.by_variable("frequencies", each) for each in given]
     if any((np.abs(each - 0.5) > 0.5).any() for each in both):
         raise ValueError("frequencies must be between 0 and 1. Pass NaN for one that is unknown.")
-    return [pad(each, len(ld.matrix), np.nan) for each in both]
+    return [pad(each, ld.size, np.nan) for each in both]
 
 
 def checked_errors(shat: Array, names: Labels) -> Array:
@@ -140,4 +146,4 @@ def checked_z(z: Array, ld: LD, names: Labels) -> Array:
         )
     if np.isnan(z).all():
         raise ValueError("Every z is NaN, or belongs to a NaN row of R. Check both.")
-    return pad(z, len(ld.matrix), np.nan)
+    return pad(z, ld.size, np.nan)

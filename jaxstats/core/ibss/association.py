@@ -7,6 +7,7 @@ import chex
 import jax
 import jax.numpy as jnp
 
+from jaxstats.core.ibss.matrices import Factored, as_symmetric
 from jaxstats.core.ibss.operators import Spectral
 from jaxstats.core.ibss.statistics import Statistics, from_statistics
 from jaxstats.core.ld.leads import Scores
@@ -32,7 +33,7 @@ class Association:
 class ReferenceLD:
     """The LD that the traits of a locus share."""
 
-    R: Any  # (p, p)
+    R: Any  # (p, p), or a `Symmetric`
     size: Any = None  # of the panel
     frequency: Any = None  # (p,) of the allele that R counts
     check: bool = static(True)
@@ -44,15 +45,14 @@ def explained_share(z: jax.Array, n: jax.Array | None) -> jax.Array:
     return jnp.ones_like(z) if n is None else (n - 1) / (z**2 + n - 2)
 
 
-def from_association(
-    trait: Association, R: jax.Array, standardize: bool
-) -> tuple[Statistics, Scores]:
+def from_association(trait: Association, R: Any, standardize: bool) -> tuple[Statistics, Scores]:
     """Rebuild the sufficient statistics that the summary statistics imply.
 
     Where n varies, they are scaled up to the greatest n, and the scores say at what cost in noise.
     """
-    present = ~jnp.isnan(trait.z) & (jnp.diag(R) != 0)
+    present = ~jnp.isnan(trait.z) & (as_symmetric(R).diagonal() != 0)
     z = jnp.where(present, trait.z, 0)
+    R = R.keeping(jnp.where(present, jnp.abs(z), -1)) if isinstance(R, Factored) else R
     one = jnp.ones((), z.dtype)
     if trait.n is None:  # z and R stand for X'y and X'X, with unit noise
         data = from_statistics(R, z, one, 2 * one, True, present, jnp.ones_like(z))

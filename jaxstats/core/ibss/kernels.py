@@ -3,7 +3,6 @@
 import dataclasses
 from typing import Any, NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
 
@@ -15,13 +14,14 @@ from jaxstats.core.ibss.fit import fit_model
 from jaxstats.core.ibss.likelihoods.binomial import binomial
 from jaxstats.core.ibss.likelihoods.reporting import Reporting
 from jaxstats.core.ibss.likelihoods.saddlepoint import with_saddlepoint
+from jaxstats.core.ibss.matrices import as_symmetric, with_matrix
 from jaxstats.core.ibss.operators import Gram, Spectral
 from jaxstats.core.ibss.options import SusieOptions
 from jaxstats.core.ibss.result import SusieResult
 from jaxstats.core.ibss.samples import Samples, from_samples
 from jaxstats.core.ibss.statistics import from_statistics
 from jaxstats.core.ld.consistency import Verdict
-from jaxstats.core.numerics import floats, record, root, static
+from jaxstats.core.numerics import record, root, static
 
 
 class Fitted(NamedTuple):
@@ -77,8 +77,7 @@ def fit_samples(y: jax.Array, shared: Individuals, options: SusieOptions) -> Fit
 @kernel()
 def fit_products(trait: OutcomeProducts, shared: CrossProducts, options: SusieOptions) -> Fitted:
     """Fit sufficient statistics."""
-    XtX, Xty = floats(shared.XtX, trait.Xty)
-    chex.assert_shape(XtX, Xty.shape * 2)
+    Xty, XtX = with_matrix(trait.Xty, shared.XtX)
     yty, n = jnp.asarray(trait.yty, Xty.dtype), jnp.asarray(trait.n, Xty.dtype)
     present = jnp.broadcast_to(shared.present, Xty.shape)
     data = from_statistics(XtX, Xty, yty, n, options.standardize, present)
@@ -92,8 +91,7 @@ def fit_products(trait: OutcomeProducts, shared: CrossProducts, options: SusieOp
 @kernel()
 def fit_association(trait: Association, reference: ReferenceLD, options: SusieOptions) -> Fitted:
     """Fit one trait's summary statistics."""
-    z, R = floats(trait.z, reference.R)
-    chex.assert_shape(R, z.shape * 2)
+    z, R = with_matrix(trait.z, reference.R)
     shat = None if trait.shat is None else jnp.asarray(trait.shat, z.dtype)
     trait = dataclasses.replace(trait, z=z, shat=shat)
     data, scores = from_association(trait, R, options.standardize)
@@ -105,8 +103,9 @@ def fit_association(trait: Association, reference: ReferenceLD, options: SusieOp
 
 
 @kernel()
-def correlation_spectrum(matrix: jax.Array, present: jax.Array) -> Spectral:
+def correlation_spectrum(matrix: Any, present: jax.Array) -> Spectral:
     """Decompose the correlations of the variables present, for many fits to share."""
-    varies = present & (jnp.diag(matrix) != 0)
-    inverse_norm = varies / root(jnp.diag(matrix), varies)
+    diagonal = as_symmetric(matrix).diagonal()
+    varies = present & (diagonal != 0)
+    inverse_norm = varies / root(diagonal, varies)
     return Gram(matrix, inverse_norm, inverse_norm).spectrum()

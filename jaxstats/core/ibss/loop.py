@@ -136,13 +136,14 @@ def _refit(
     """`exhausted` says that there is no use in looking for this effect."""
     likelihood, prior, places = model
     sparse = len(places.weights) > SPARSE_FROM
+    skip = control.shortcut if sparse else control.cond  # small fits come in very wide batches
 
     def look() -> tuple[Evidence, jax.Array]:
         evidence = likelihood.evidence(others, others_fitted)
         return evidence, prior.before(evidence, places, old.V)
 
     unchanged = old.evidence, jnp.zeros_like(old.V)
-    evidence, V = control.cond(exhausted, lambda: unchanged, look) if prior.prunes else look()
+    evidence, V = skip(exhausted, lambda: unchanged, look) if prior.prunes else look()
 
     def lagging(b: jax.Array) -> jax.Array:
         lag = jnp.asarray(_LAG * jnp.minimum(tol, 1e-3), b.dtype)
@@ -164,7 +165,7 @@ def _refit(
         effect = jax.tree.map(jnp.zeros_like, old)._replace(evidence=evidence)
         return effect, likelihood.no_share(), jnp.zeros((), old.b.dtype)
 
-    return control.cond(is_null(V), null, fit) if prior.prunes else fit()
+    return skip(is_null(V), null, fit) if prior.prunes else fit()
 
 
 def _has_converged(

@@ -1,9 +1,12 @@
 """The operators for G = X'X: a stored matrix, X itself, or its eigenvectors."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
 from jaxstats.core.decompositions import eigen
+from jaxstats.core.ibss.matrices import Symmetric, as_symmetric
 from jaxstats.core.numerics import record, root
 from jaxstats.core.products import combine_rows, map_rows
 
@@ -24,22 +27,27 @@ class Spectral:
 class Gram:
     """G = diag(scale) · matrix · diag(scale), so that scaling copies nothing."""
 
-    matrix: jax.Array  # (p, p)
+    matrix: Any  # (p, p), or a `Symmetric`
     scale: jax.Array  # (p,)
     inverse_norm: jax.Array  # (p,) turns the matrix into correlations; 0 for constant columns
 
+    @property
+    def entries(self) -> Symmetric:
+        """The matrix, however it is held."""
+        return as_symmetric(self.matrix)
+
     def times(self, b: jax.Array, sparse: bool = False) -> jax.Array:
         """Return G·b."""
-        return self.scale * combine_rows(self.scale * b, self.matrix, sparse)
+        return self.scale * self.entries.combine(self.scale * b, sparse)
 
     def correlation(self, rows: jax.Array, columns: jax.Array) -> jax.Array:
         """Return the correlations between two lists of variables."""
-        block = self.matrix[rows[:, None], columns]
+        block = self.entries.block(rows, columns)
         return self.inverse_norm[rows, None] * block * self.inverse_norm[columns]
 
     def spectrum(self) -> Spectral:
         """Decompose G, with negative eigenvalues set to 0."""
-        values, vectors = eigen(self.scale[:, None] * self.matrix * self.scale)
+        values, vectors = eigen(self.scale[:, None] * self.entries.whole() * self.scale)
         return Spectral(values, vectors.T)
 
 

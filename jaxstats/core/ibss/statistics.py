@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxstats.core.ibss.matrices import as_symmetric
 from jaxstats.core.ibss.operators import Gram, Spectral
 from jaxstats.core.numerics import record, root, static
 
@@ -38,7 +39,7 @@ class Statistics:
 
 
 def from_statistics(
-    matrix: jax.Array,
+    matrix: Any,
     xty: jax.Array,
     yty: jax.Array,
     n: jax.Array,
@@ -50,7 +51,7 @@ def from_statistics(
 
     X'X is `matrix`, rescaled to have the diagonal `squares` if that is given.
     """
-    diagonal = jnp.diag(matrix)
+    diagonal = as_symmetric(matrix).diagonal()
     squares = diagonal if squares is None else squares
     varies = present & (diagonal != 0)
     inverse_norm = varies / root(diagonal, varies)

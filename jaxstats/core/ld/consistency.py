@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax.scipy.special import ndtr
 
 from jaxstats.core import control, linalg
+from jaxstats.core.ibss.matrices import Factored
 from jaxstats.core.ld.leads import WINDOW, Leads, Scores
 
 _FLIPPED = 1.7  # the misfit that negating a lead's z removes, over the misfit that is left
@@ -44,7 +45,7 @@ def judge(scores: Scores, leads: Leads) -> Verdict:
     gains = jnp.where(gains > _FLIPPED, gains, 0)
     flipped = gains.any() & (scores.present.sum() >= _LEAST_VARIABLES)
     suspect, squares = leads.variables[gains.argmax()], scores.z**2 / (1 + scores.noise)
-    stronger = (jnp.abs(scores.row(suspect)) > 0.5) & (squares > squares[suspect] + _CLEARLY)
+    stronger = (jnp.abs(leads.rows[gains.argmax()]) > 0.5) & (squares > squares[suspect] + _CLEARLY)
     return Verdict(
         _squared(scores),
         _scrambled(scores),
@@ -57,7 +58,7 @@ def judge(scores: Scores, leads: Leads) -> Verdict:
 def _flip_gain(scores: Scores, leads: Leads, k: jax.Array) -> jax.Array:
     """Let this lead and the earlier ones have any effect, and try both signs of its z."""
     places = jnp.arange(len(leads.variables))
-    priority = jnp.abs(scores.row(leads.variables[k]))
+    priority = jnp.abs(leads.rows[k])
     near, real = scores.window(
         priority.at[leads.variables].max(leads.found * (20.0 - places).astype(priority.dtype))
     )
@@ -93,15 +94,17 @@ def _squared(scores: Scores) -> jax.Array:
 
     Noise does that where it changes sign. A matrix that is positive by design does not.
     """
+    if isinstance(entries := scores.gram.entries, Factored):  # genotypes give the signs
+        return jnp.array(False)
     index, norm = jnp.arange(len(scores.z), dtype=jnp.int32), scores.gram.inverse_norm
     last = (index * scores.present).max()
     rows = jax.vmap(scores.row)(jnp.arange(1, _ROWS + 1, dtype=jnp.int32) * last // (_ROWS + 1))
 
     def dips() -> jax.Array:
-        adjacent = scores.gram.matrix[index[:-1], index[1:]] * norm[:-1] * norm[1:]
+        adjacent = entries.at(index[:-1], index[1:]) * norm[:-1] * norm[1:]
         low, high = jnp.minimum(rows[:, :-1], rows[:, 1:]), jnp.maximum(rows[:, :-1], rows[:, 1:])
         linked = (adjacent > 0.1) & (high > 1e-6)
         count = (linked & (low < 0.1 * adjacent * high)).sum()
         return (adjacent >= 0).all() & (count > 2 * _ROWS + 0.01 * linked.sum())
 
-    return control.cond((rows >= 0).all(), dips, lambda: jnp.array(False))
+    return control.shortcut(~(rows >= 0).all(), lambda: jnp.array(False), dips)

@@ -27,7 +27,7 @@ class Scores(NamedTuple):
 
     def row(self, j: jax.Array) -> jax.Array:
         """Return one variable's correlations."""
-        return self.gram.matrix[j] * self.gram.inverse_norm * self.gram.inverse_norm[j]
+        return self.gram.entries.row(j) * self.gram.inverse_norm * self.gram.inverse_norm[j]
 
     def window(self, priority: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Return the variables of highest priority, in that order, and which of them count.
@@ -44,6 +44,7 @@ class Leads(NamedTuple):
 
     variables: jax.Array  # (leads,)
     found: jax.Array  # (leads,) False from where it stopped
+    rows: jax.Array  # (leads, p) their correlations, kept since a row can cost a product
     factor: jax.Array  # (leads, p) rows of a partial Cholesky factor of z's covariance
     residual: jax.Array  # (p,) z, given the leads
     chosen: jax.Array  # (p,) True for a lead
@@ -64,13 +65,15 @@ def find_leads(scores: Scores) -> Leads:
         return jnp.where(leads.chosen | ~scores.present, -1, leads.residual**2 / (left + 0.1))
 
     def add(state: State) -> State:
-        (variables, found, factor, residual, chosen), left, gain, k = state
+        (variables, found, rows, factor, residual, chosen), left, gain, k = state
         j = jnp.argmax(gain).astype(jnp.int32)
         scale = jax.lax.rsqrt(left[j] + JITTER)
-        row = (scores.row(j) - factor[:, j] @ factor) * scale
+        own = scores.row(j)
+        row = (own - factor[:, j] @ factor) * scale
         leads = Leads(
             variables.at[k].set(j),
             found.at[k].set(True),
+            rows.at[k].set(own),
             factor.at[k].set(row),
             residual - row * (residual[j] * scale),
             chosen | (jnp.arange(p) == j),
@@ -83,7 +86,7 @@ def find_leads(scores: Scores) -> Leads:
 
     rows, left = jnp.zeros((most, p), scores.z.dtype), 1 + scores.noise
     none = Leads(
-        jnp.zeros(most, jnp.int32), jnp.zeros(most, bool), rows, scores.z, jnp.zeros(p, bool)
+        jnp.zeros(most, jnp.int32), jnp.zeros(most, bool), rows, rows, scores.z, jnp.zeros(p, bool)
     )
     return control.while_loop(unfinished, add, (none, left, gains(none, left), jnp.int32(0)))[0]
 

@@ -54,7 +54,7 @@ def _from_misfit(scores: Scores, leads: Leads) -> jax.Array:
     eigenvalues cannot hold is error, in proportion to the strongest z².
     """
     strongest = leads.variables[0]
-    priority = jnp.abs(scores.row(strongest)) / (1 + 30 * scores.noise)  # complete ones say most
+    priority = jnp.abs(leads.rows[0]) / (1 + 30 * scores.noise)  # complete ones say most
     near, real = scores.window(jnp.where(leads.chosen, -1, priority))
     block = scores.gram.correlation(near, near) + jnp.diag(scores.noise[near])
 
@@ -76,7 +76,7 @@ def _from_misfit(scores: Scores, leads: Leads) -> jax.Array:
     misfit, expected = _misfit(*left, ridge)
     # Its variance is at most half its mean. A small window cannot hide an effect that was missed.
     allowed = expected + 3 * root_or_zero(expected / 2) + 1 + 0.15 * (WINDOW - real.sum())
-    return control.cond(misfit < allowed, lambda: jnp.zeros_like(misfit), estimate)
+    return control.shortcut(misfit < allowed, lambda: jnp.zeros_like(misfit), estimate)
 
 
 def _misfit(

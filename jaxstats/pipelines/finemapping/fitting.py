@@ -1,23 +1,29 @@
-"""Fit one locus, and turn whatever comes of it into a table to store."""
+"""Fit loci, and turn whatever comes of each into a table to store."""
 
+import contextlib
+import dataclasses
+import functools
 import json
 import math
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from jaxstats.api.scope import on_threads
 from jaxstats.api.staging import pad
-from jaxstats.api.susie.driver import fit_locus, spoilt
+from jaxstats.api.susie.driver import Fitter, fit_loci, spoilt
 from jaxstats.api.susie.fit import SusieFit
 from jaxstats.api.susie.joint_fit import JointFit
 from jaxstats.core import Status
 from jaxstats.core.ibss.options import SusieKeywords
 from jaxstats.pipelines.finemapping.loci import EXTRA_COLUMNS, OWN, Prepared, Refusal
 from jaxstats.pipelines.finemapping.priors import weights_for
-from jaxstats.runner.hardware import Hardware
+from jaxstats.runner.hardware import Hardware, local_devices
 from jaxstats.runner.store import encode
 
 OK = "ok"
@@ -31,6 +37,7 @@ SITE = {
 }
 ASSUMED: dict[str, Any] = {"n_min": np.min, "n_max": np.max, "panel_size": np.min}  # of any input
 _NOTEWORTHY_Z = 4
+_FITTED = Refusal("failed", "This locus was handed to its fit already.")
 
 
 class Task(NamedTuple):
@@ -41,31 +48,76 @@ class Task(NamedTuple):
     learnt: pd.Series | None  # its prior weights
 
 
-def run_task(
-    options: SusieKeywords, listed: pd.Series | None, hardware: Hardware, task: Task
-) -> tuple[int, bytes]:
-    """Return the locus's number and its Parquet table. A locus's own failure is part of that.
+def run_tasks(
+    options: SusieKeywords,
+    listed: pd.Series | None,
+    hardware: Hardware,
+    group: tuple[int, Sequence[Task]],
+) -> list[tuple[int, bytes]]:
+    """Return each locus's number and its Parquet table. A locus's own failure is part of that.
 
-    `listed` has the prior weights of all loci, and goes to each worker only once.
+    Groups take the local devices in turn. `listed` has the prior weights of all loci, and goes to
+    each worker only once.
     """
     hardware.require_here()
-    about: dict[str, Any] = {"status": OK, "n": None, "notes": [], "sets": [], "suspects": []}
-    prepared, fit = None, None
+    devices, (turn, tasks) = local_devices(hardware.device), group
+    device, alone = devices[turn % len(devices)], len(tasks) == 1
+    each: Any = map if alone else on_threads
+    failed: list[tuple[_Started, SusieFit | Exception]] = []
+
+    def ready() -> Iterator[tuple[_Started, Fitter]]:
+        for started, fitter in each(functools.partial(_start, options, listed), tasks):
+            if isinstance(fitter, Exception):
+                failed.append((started, fitter))
+            else:
+                yield started, fitter
+
+    with jax.default_device(device), contextlib.nullcontext() if alone else _lock_of(device):
+        fitted = list(fit_loci(ready()))
+    return list(each(lambda outcome: _stored(*outcome), fitted + failed))
+
+
+@functools.cache
+def _lock_of(_device: Any) -> threading.Lock:
+    """A group sizes its batches by the memory that is free, so it has the device to itself."""
+    return threading.Lock()
+
+
+class _Started(NamedTuple):
+    number: int
+    prepared: Prepared | None  # without its input, so that only the fits to come hold memory
+    notes: list[str]
+
+
+def _start(
+    options: SusieKeywords, listed: pd.Series | None, task: Task
+) -> tuple[_Started, Fitter | Exception]:
+    started = _Started(task.number, None, [])
     try:
         prepared = task.prepare()
-        about["n"] = prepared.n if math.isfinite(prepared.n) else None
+        started = started._replace(prepared=dataclasses.replace(prepared, locus=_FITTED))
         if isinstance(prepared.locus, Refusal):
             raise prepared.locus
-        about["notes"] += prepared.notes
+        started.notes.extend(prepared.notes)
         if (known := task.learnt if listed is None else listed) is not None:
             weights, note = weights_for(prepared, known)
             options = options | {"prior_weights": weights}
-            about["notes"].append(note)
-        (found,) = fit_locus(prepared.locus, options, one_of_many=True).fits
-        about["suspects"] = prepared.variants.variant_id.take(list(found.suspects)).tolist()
-        fit = _accepted(found)
+            started.notes.append(note)
+        return started, Fitter.of(prepared.locus, options)
     except (ValueError, MemoryError) as error:
-        about |= {"status": getattr(error, "status", "failed"), "notes": [str(error)]}
+        return started, error.with_traceback(None)
+
+
+def _stored(started: _Started, found: SusieFit | Exception) -> tuple[int, bytes]:
+    number, prepared, notes = started
+    n = prepared.n if prepared and math.isfinite(prepared.n) else None
+    about: dict[str, Any] = {"status": OK, "n": n, "notes": notes, "sets": [], "suspects": []}
+    if prepared and isinstance(found, SusieFit):
+        about["suspects"] = prepared.variants.variant_id.take(list(found.suspects)).tolist()
+        found = _accepted(found)
+    fit = found if isinstance(found, SusieFit) else None
+    if fit is None:
+        about |= {"status": getattr(found, "status", "failed"), "notes": [str(found)]}
     table = _table(prepared, fit)
     if fit:
         about["notes"] += [_lost_lead(table), f"The fit {spoilt(fit)}" if fit.suspects else ""]
@@ -77,16 +129,16 @@ def run_task(
         }
         if isinstance(fit, JointFit) and prepared:
             about |= _sharing(fit, prepared)
-    return task.number, encode(table.replace_schema_metadata({"locus": json.dumps(about)}))
+    return number, encode(table.replace_schema_metadata({"locus": json.dumps(about)}), "lz4")
 
 
-def _accepted(fit: SusieFit) -> SusieFit:
+def _accepted(fit: SusieFit) -> SusieFit | Refusal:
     if fit.status == Status.NOT_CONVERGED:
-        raise Refusal(
+        return Refusal(
             "not_converged", "The fit did not converge. Check that the LD suits the statistics."
         )
     if fit.status != Status.OK:
-        raise Refusal(
+        return Refusal(
             "ld_mismatch" if fit.status == Status.LD_MISMATCH else "failed", f"{fit.reason}."
         )
     return fit
@@ -133,7 +185,7 @@ def _table(locus: Prepared | None, fit: SusieFit | None) -> pa.Table:
     """Return the variants that were fitted, in the order of the fit, and then those dropped."""
     parts = [locus.variants, locus.dropped] if locus else []
     columns: dict[str, Any] = {
-        name: pa.chunked_array([pa.array(part[name], kind) for part in parts], kind)
+        name: _column([part[name] for part in parts if len(part)], kind)
         for name, kind in SITE.items()
     }
     count, total = len(locus.variants) if locus else 0, len(columns["z"])
@@ -157,6 +209,11 @@ def _table(locus: Prepared | None, fit: SusieFit | None) -> pa.Table:
         values[:count] = locus.variants.get(name, np.nan) if locus else np.nan
         columns[name] = pa.array(values).cast(kind)
     return pa.table(columns | {"reason": pa.array(reason, pa.string())})
+
+
+def _column(parts: list[pd.Series], kind: pa.DataType) -> pa.Array:
+    tables = [pa.table({"": pa.array(part).cast(kind)}) for part in parts]
+    return pa.concat_tables(tables)[0] if tables else pa.array([], kind)
 
 
 def _lost_lead(table: pa.Table) -> str:

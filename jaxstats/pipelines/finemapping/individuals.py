@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
-import scipy.linalg
 
 from jaxstats.api.labels import listing
 from jaxstats.api.siblings.half_sibling import half_sibling
+from jaxstats.api.susie.genotypes import narrowed
 from jaxstats.api.susie.samples import SamplesLocus
 from jaxstats.io.genome import infer_genome
 from jaxstats.io.harmonise import variant_names
@@ -27,6 +27,7 @@ from jaxstats.pipelines.finemapping.loci import (
     with_distinct_names,
     without_rare,
 )
+from jaxstats.pipelines.finemapping.marginals import marginals
 from jaxstats.pipelines.finemapping.options import FinemapOptions
 from jaxstats.runner.progress import Say
 
@@ -155,22 +156,17 @@ def _prepare(
     table = genotypes.variants.assign(
         variant_id=variant_names(panel), sumstats_id=panel.variant_id, effect_allele=panel.allele
     )
-    X, y, C = (
-        genotypes.counts if usable.all() else genotypes.counts[usable],
-        y[measured],
-        C[measured],
-    )
-    kept = table[usable].assign(z=_marginal_z(X, y, C), sign=1).reset_index(drop=True)
+    kept = table if usable.all() else table[usable]
     dropped = table[~usable].assign(z=np.nan).rename(columns={"problem": "reason"})
     if kept.empty:
         refusal = Refusal(
             "no_overlap",
             "No variant here varies enough. Check the region, its build, --mac and --maf.",
         )
-        return Prepared(kept, dropped, n, refusal)
-    kept["lead_r2"] = _squared_correlations(X, int(np.nan_to_num(kept.z.abs()).argmax()))
-    whole = X.astype(np.int8)
-    X = whole if np.array_equal(whole, X) else X
+        return Prepared(kept.assign(z=np.nan), dropped, n, refusal)
+    X, y, C = narrowed(genotypes.counts_of(np.flatnonzero(usable))), y[measured], C[measured]
+    z, lead_r2 = marginals(X, y, C)
+    kept = kept.assign(z=z, sign=1, lead_r2=lead_r2).reset_index(drop=True)
     locus = SamplesLocus(X.T, y, C if C.size else None, family=family, cohort=len(samples))
     return Prepared(kept, dropped, n, locus)
 
@@ -179,23 +175,3 @@ def _require_samples(used: np.ndarray, C: np.ndarray, what: str) -> int:
     if (n := int(used.sum())) < C.shape[1] + _LEAST_FREEDOM:
         raise Refusal("failed", f"Only {n} samples have {what}. Fit fewer covariates.")
     return n
-
-
-def _squared_correlations(X: np.ndarray, row: int) -> np.ndarray:
-    """Return each variant's r² with one of them, to the precision that a colour needs."""
-    centred = X[row] - X[row].mean()
-    squares = np.einsum("pn,pn->p", X, X) - X.sum(1) ** 2 / X.shape[1]
-    return np.asarray((X @ centred) ** 2 / np.maximum(squares * (centred @ centred), 1e-12))
-
-
-def _marginal_z(X: np.ndarray, y: np.ndarray, C: np.ndarray) -> np.ndarray:
-    """Return each variant's t statistic, given the covariates."""
-    centred = C - C.mean(0)
-    basis = scipy.linalg.orth(np.c_[np.ones(len(y)), centred / np.maximum(centred.std(0), 1e-300)])
-    rest = y - basis @ (y @ basis)
-    X = X - X[:, :1]  # or a nearly fixed allele would cost single precision too many digits
-    products = X @ np.c_[rest, basis].astype(X.dtype)
-    squares = np.einsum("pn,pn->p", X, X) - (products[:, 1:] ** 2).sum(1)
-    with np.errstate(all="ignore"):
-        r = products[:, 0] / np.sqrt(squares * (rest @ rest))
-        return np.asarray(r * np.sqrt((len(y) - basis.shape[1] - 1) / (1 - r**2)))

@@ -2,28 +2,31 @@
 
 import copy
 import dataclasses
+import functools
 from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import jax
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from jaxstats.api.memory import require_memory
+from jaxstats.api.memory import available_bytes, device_room, require_memory
 from jaxstats.api.susie.locus import Locus
 from jaxstats.io.genome import Genome
 from jaxstats.io.genotypes import open_genotypes
-from jaxstats.io.panel import Genotypes, Panel
+from jaxstats.io.panel import Genotypes, Panel, first_problem
 from jaxstats.io.regions import Region, sites
 from jaxstats.pipelines.finemapping.options import FinemapOptions
 from jaxstats.runner.progress import Say
 
-MOST_VARIANTS = 50_000
+MOST_VARIANTS = 250_000
 # Columns of `Prepared.variants` to store with a locus: each variant's LD with that of largest |z|.
 EXTRA_COLUMNS = {"lead_r2": pa.float32()}
 OWN = "own:"  # starts the name of a column that is about one input of a joint run
 _ROUNDING = 1e-7  # of a frequency in single precision
+_MOST_KEPT, _ROW_BYTES = 2**31, 200
 _ONE_LOCUS = 3_000_000  # base pairs
 
 
@@ -45,6 +48,12 @@ class Prepared:
     locus: Locus | Refusal
     notes: Sequence[str] = ()
 
+    def bytes(self) -> int:
+        """Return about how much memory it takes."""
+        held = [getattr(each, "matrix", each) for each in vars(self.locus).values()]
+        arrays = sum(getattr(leaf, "nbytes", 0) for leaf in jax.tree.leaves(held))
+        return arrays + _ROW_BYTES * (len(self.variants) + len(self.dropped))
+
 
 class Plan(NamedTuple):
     """All the loci. `task(i)` gives a function that prepares one, and can go to a worker."""
@@ -56,6 +65,22 @@ class Plan(NamedTuple):
     signed: bool = True  # whether the effect allele is known
     metadata: Sequence[Path] = ()  # that lay beside the statistics
     joined: Sequence[str] = ()  # the names of a joint run's inputs
+
+
+def remembering(plan: Plan) -> Plan:
+    """Return a plan that prepares each locus only once, as far as memory allows."""
+    kept: dict[int, Prepared] = {}
+    room = min(available_bytes() / 4, device_room() / 4, _MOST_KEPT)
+
+    def prepare(index: int) -> Prepared:
+        nonlocal room
+        if (locus := kept.get(index)) is None:
+            locus = plan.task(index)()
+            if (room := room - locus.bytes()) > 0:
+                kept[index] = locus
+        return locus
+
+    return plan._replace(task=lambda index: functools.partial(prepare, index))
 
 
 class BySite:
@@ -106,15 +131,14 @@ def without_rare(genotypes: Genotypes, mac: float, maf: float) -> Genotypes:
     """Mark the variants whose minor allele is below a count or a frequency."""
     variants = genotypes.variants
     minor = 0.5 - np.abs(variants.frequency.to_numpy(float) - 0.5) + _ROUNDING
-    problem = np.select(
-        [variants.problem != "", 2 * minor * len(genotypes.samples) < mac, minor < maf],
-        [
-            variants.problem,
-            f"minor allele count below {mac:g}",
-            f"minor allele frequency below {maf:g}",
-        ],
-        "",
-    )
+    few, rare = 2 * minor * len(genotypes.samples) < mac, minor < maf
+    if not (few | rare).any():
+        return genotypes
+    found = {
+        f"minor allele count below {mac:g}": few,
+        f"minor allele frequency below {maf:g}": rare,
+    }
+    problem = variants.problem.where(variants.problem != "", first_problem(found))
     return dataclasses.replace(genotypes, variants=variants.assign(problem=problem))
 
 
@@ -147,7 +171,7 @@ def require_room(variants: int, samples: int, with_ld: bool) -> None:
     if variants > MOST_VARIANTS:
         raise Refusal("too_large", f"{variants:,} variants exceed {MOST_VARIANTS:,}. {remedy}")
     try:
-        needed = variants * (16 * samples + 16 * variants * with_ld)
+        needed = variants * (12 * samples + 16 * variants * with_ld)
         require_memory(f"A locus of {variants:,} variants", needed, remedy)
     except ValueError as error:
         raise Refusal("too_large", str(error)) from None

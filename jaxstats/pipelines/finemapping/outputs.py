@@ -146,6 +146,8 @@ def _cells(name: str, column: Any) -> Any:
         return delimited.as_cells(column.cast(pa.string()), "\t")
     if column.type == pa.float64():
         values = column.to_numpy()
+        if not values.any():  # most effects are null
+            return pa.repeat("0", len(values))
         short = values.round(6) if name.startswith("lbf_") else values.astype(np.float32)
         column = pa.chunked_array([pa.array(short, from_pandas=True)])
     return column.cast(pa.string()).fill_null("NA")

@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxstats.api.failures import FailedTraitWarning
+from jaxstats.api.scope import on_threads
 from jaxstats.api.susie.prior import learn_prior
 from jaxstats.core.ibss.options import SusieKeywords
 from jaxstats.io.columns import ColumnFile, numbers, text
 from jaxstats.io.variants import NO_ID
 from jaxstats.pipelines.finemapping.loci import Plan, Prepared, Refusal
-from jaxstats.runner.pool import core_count, map_in_order
 
 _ID = "variant_id", "SNP", "ID", "rsid", "MarkerName"
 _WEIGHT = "weight", "prior_weight", "prior", "SNPVAR"
@@ -74,7 +74,7 @@ def learn_weights(
             else pd.DataFrame(rows, locus.variants.variant_id)
         )
 
-    every = map_in_order(annotate, range(len(plan.regions)), core_count())
+    every = on_threads(annotate, range(len(plan.regions)))
     tables = {index: table for index, table in enumerate(every) if table is not None}
     if len(tables) < 2:
         raise ValueError("--annotations needs two usable loci, and learns little from under 50.")
@@ -91,7 +91,7 @@ def learn_weights(
 
 
 class _OnDemand(Sequence[Any]):
-    """Loci that are read again each time, so that only a few are in memory."""
+    """Loci that are asked for each time, so that not all need be in memory."""
 
     def __init__(self, load: Callable[[int], Any], indices: list[int]) -> None:
         self._load, self._indices = load, indices

@@ -2,23 +2,25 @@
 
 import dataclasses
 import functools
+import itertools
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Unpack
 
+import jax
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from jaxstats.core.ibss.options import SusieKeywords
 from jaxstats.pipelines.finemapping import priors
-from jaxstats.pipelines.finemapping.fitting import OK, Task, run_task
+from jaxstats.pipelines.finemapping.fitting import OK, Task, run_tasks
 from jaxstats.pipelines.finemapping.individuals import plan_individuals
 from jaxstats.pipelines.finemapping.joint import JointRun, learn_mixture
 from jaxstats.pipelines.finemapping.joint_inputs import split_inputs
-from jaxstats.pipelines.finemapping.loci import Plan
+from jaxstats.pipelines.finemapping.loci import Plan, remembering
 from jaxstats.pipelines.finemapping.options import FinemapKeywords, FinemapOptions, flag
 from jaxstats.pipelines.finemapping.outputs import JOINT_OUTPUTS, OUTPUTS, write_outputs
 from jaxstats.pipelines.finemapping.report import Report, panel_advice
@@ -26,16 +28,18 @@ from jaxstats.pipelines.finemapping.summaries import plan_summaries
 from jaxstats.runner.blas import sharing_cores
 from jaxstats.runner.cluster import open_workers
 from jaxstats.runner.files import fingerprint
-from jaxstats.runner.hardware import find_hardware
+from jaxstats.runner.hardware import Hardware, find_hardware, local_devices
 from jaxstats.runner.progress import Say, progress_bar
 from jaxstats.runner.store import Store, claim, encode
 
 _LOCI, _PRIOR, _PILOT = "loci", "prior", "pilot"
+_GROUP = 256
 
 
 def finemap(
     *,
     out: str | os.PathLike[str],
+    device: str | None = None,
     scheduler: str | None = None,
     progress: bool | None = None,
     say: Say = print,
@@ -47,6 +51,7 @@ def finemap(
 
     Args:
         out: A folder for the results. A run that it already holds is resumed.
+        device: "cpu" or "gpu", which takes every local GPU. Default: the GPUs, if there are any.
         scheduler: The address of a Dask scheduler to run the loci on.
         progress: Show a progress bar. Default: on a terminal or in a notebook.
         say: Is told how the input was understood.
@@ -96,8 +101,9 @@ def finemap(
         notes.append(message)
         say(message)
 
-    with open_workers(scheduler) as workers:
-        (hardware,) = workers.map(find_hardware, [None])
+    own = local_devices(None if scheduler else device)  # for what is not done locus by locus
+    with open_workers(scheduler, lambda: len(own)) as workers, jax.default_device(own[0]):
+        (hardware,) = workers.map(find_hardware, [device])
         joint = JointRun.of(inputs, note) if options.joint else None
         plan_one: Any = plan_summaries if options.sumstats else plan_individuals
         plan: Plan = joint.plan() if joint else plan_one(options, note)
@@ -107,16 +113,16 @@ def finemap(
         if options.annotations:
             annotations = priors.read_annotations(options.annotations, plan.ids)
         identity = _identity(options, plan) | hardware.identity()
-        for k, own in enumerate(joint.plans[1:] if joint else (), 1):
+        for k, other in enumerate(joint.plans[1:] if joint else (), 1):
             identity |= {
                 f"{name} of input {k + 1}": value
-                for name, value in _identity(inputs[k], own).items()
+                for name, value in _identity(inputs[k], other).items()
             }
         outputs = JOINT_OUTPUTS if joint else OUTPUTS
         with claim(Path(out), "finemap", identity, hardware.notes(), outputs) as store:
             learnt: dict[int, pd.Series] = {}
             tables = {}
-            fit = functools.partial(run_task, options.susie_options, known, hardware)
+            fit = functools.partial(run_tasks, options.susie_options, known, hardware)
 
             def fit_all(plan: Plan, group: str) -> None:
                 pending = _pending(store, group, len(plan.regions))
@@ -125,14 +131,18 @@ def finemap(
                 # Not by the loci still pending: a resumed run must round as an unbroken one does.
                 with bar as advance, sharing_cores(len(plan.regions)):
                     advance(len(plan.regions) - len(pending))
-                    for index, payload in workers.map(fit, tasks):
+                    devices = workers.width() if scheduler else len(own)
+                    done = workers.map(fit, _in_groups(tasks, len(pending), hardware, devices))
+                    for index, payload in itertools.chain.from_iterable(done):
                         store.write(group, f"{index:08}", payload)
                         advance(1)
 
             if annotations is not None:
+                kept = remembering(plan)
                 learnt, tables["enrichment.tsv"] = _learnt(
-                    plan, annotations, options.susie_options, store
+                    kept, annotations, options.susie_options, store
                 )
+                plan = plan if scheduler or len(own) > 1 else kept  # they lie on this one device
             if joint and options.joint == "traits":
                 weights = _mixture(store, len(inputs), functools.partial(fit_all, plan, _PILOT))
                 plan, tables = joint.plan(weights), joint.tables(weights)
@@ -144,6 +154,14 @@ def finemap(
     if advice := panel_advice(loci):
         say(advice)
     return loci
+
+
+def _in_groups(
+    tasks: Iterator[Task], count: int, where: Hardware, devices: int
+) -> Iterator[tuple[int, list[Task]]]:
+    """A CPU takes one locus at a time, and an accelerator enough to fill its batches."""
+    size = min(-(-count // devices), _GROUP) if where.wants_batches else 1
+    return enumerate(iter(lambda: list(itertools.islice(tasks, size)), []))
 
 
 def _identity(options: FinemapOptions, plan: Plan) -> dict[str, Any]:

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from jaxstats.io.harmonise import Harmonised, variant_names
-from jaxstats.io.panel import CONSTANT
+from jaxstats.io.harmonise import Harmonised, MatchedLD, variant_names
+from jaxstats.io.panel import CONSTANT, Genotypes
 
 _MOST = 20
 
@@ -16,17 +16,33 @@ def with_stand_ins(locus: Harmonised) -> tuple[Harmonised, list[str]]:
     Returns the locus, and the names of the variants added.
     """
     z, dropped = locus.z, locus.dropped
-    lead = np.abs(z).argmax()
+    lead = int(np.abs(z).argmax())
     outranking = dropped[(dropped.reason == CONSTANT) & (dropped.z.abs() > abs(z[lead]))]
-    if outranking.empty:
+    if outranking.empty or (genotypes := locus.genotypes) is None:
         return locus, []
     added = outranking.loc[outranking.z.abs().nlargest(_MOST).index]
-    own = added.z.to_numpy()
-    rows, ratio = np.outer(z[lead] / own, locus.R[lead]), own[:, None] / own
-    among = np.where(np.abs(ratio) <= 1, ratio, 1 / ratio)
-    R = np.block([[locus.R, rows.T], [rows, among]]).astype(locus.R.dtype)
+    counts = _with_rows_for(added.z.to_numpy() / z[lead], genotypes.T, lead)
     added = added.drop(columns="reason").assign(sumstats_id=added.variant_id, sign=1)
     variants = pd.concat([locus.variants, added], ignore_index=True)
     names = variant_names(variants.assign(allele=variants.effect_allele))
     rest = dropped.drop(added.index).reset_index(drop=True)
-    return Harmonised(variants.assign(variant_id=names), rest, R), names[len(z) :]
+    ld = MatchedLD(Genotypes(variants, counts, np.arange(counts.shape[1])), np.arange(len(counts)))
+    return Harmonised(variants.assign(variant_id=names), rest, ld), list(names[len(z) :])
+
+
+def _with_rows_for(strength: np.ndarray, counts: np.ndarray, lead: int) -> np.ndarray:
+    """Add variants whose correlation with the lead, and with each other, is the ratio of their z.
+
+    What the lead leaves of them lies in made-up samples, where all other variants are at their
+    mean. Those come in opposite pairs, so that no mean changes.
+    """
+    (p, n), ratio = counts.shape, strength[:, None] / strength
+    among = np.where(np.abs(ratio) <= 1, ratio, 1 / ratio)
+    values, vectors = np.linalg.eigh(among - np.outer(1 / strength, 1 / strength))
+    own = vectors * np.sqrt(np.maximum(values, 0) / 2)
+    extended = np.zeros((p + len(own), n + 2 * _MOST), np.float32)  # of one shape, to compile once
+    extended[:p, :n] = counts
+    extended[:p, :n] -= extended[:p, :n].mean(1, keepdims=True)
+    extended[p:] = np.outer(1 / strength, extended[lead] / np.linalg.norm(extended[lead]))
+    extended[p:, n : n + 2 * len(own)] = np.hstack([own, -own])
+    return extended

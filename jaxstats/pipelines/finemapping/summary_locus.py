@@ -64,7 +64,7 @@ class LocusFiles:
         if isinstance(source, LDFile):
             require_room(shared.sum(), 0, True)
             return source, options.panel_size
-        require_room(shared.sum(), source.stored_count, True)
+        require_room(shared.sum(), source.stored_count, False)
         genotypes = without_rare(source.read(panel[shared]), options.mac or 0, options.maf)
         return genotypes, options.panel_size or len(genotypes.samples)
 
@@ -115,13 +115,17 @@ def sizes_and_frequencies(locus: Harmonised, greatest_n: float | None) -> tuple[
 def _ready(locus: Harmonised, greatest_n: float | None, panel_size: float | None) -> Prepared:
     locus, added = with_stand_ins(locus)
     variants, (n, (study, panel)) = locus.variants, sizes_and_frequencies(locus, greatest_n)
-    ld = LD(locus.R, variants.variant_id, panel_size)
+    lead, genotypes = int(np.abs(locus.z).argmax()), locus.genotypes
+    if genotypes is None:
+        ld = LD(locus.R, variants.variant_id, panel_size)
+    else:
+        ld = LD.from_genotypes(genotypes, variants.variant_id, panel_size)
     note = (
         f"{listing(added)} outranks the other variants but is constant in the LD reference, "
         "so its LD was inferred from z."
     )
     return Prepared(
-        variants.assign(lead_r2=locus.R[np.abs(locus.z).argmax()] ** 2),
+        variants.assign(lead_r2=ld.row(lead) ** 2),
         dropped_rows(locus),
         float(np.median(n)),
         SummaryLocus(locus.z, ld, n, frequencies=(study, panel)),

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
+from jaxstats.core.ibss.effect import total
 from jaxstats.core.ibss.evidence import NormalEvidence, second_moments
 from jaxstats.core.ibss.likelihoods.reporting import Noise
 from jaxstats.core.ibss.loop import State
@@ -88,7 +89,7 @@ class Gaussian:
 
     def expected_squares(self, b: jax.Array, others_fitted: jax.Array, shares: Share) -> jax.Array:
         """Return the expected residual sum of squares."""
-        crossed = (b * (others_fitted - 2 * self.data.xty)).sum()
+        crossed = total(b * (others_fitted - 2 * self.data.xty)).sum()
         return self.data.yty + crossed + shares.squares.sum()
 
     def elbo(self, sigma2: jax.Array, erss: jax.Array, shares: Share) -> jax.Array:

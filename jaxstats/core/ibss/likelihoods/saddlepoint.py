@@ -45,10 +45,10 @@ def with_saddlepoint(
 ) -> Saddlepoint:
     """Correct a likelihood, if the outcome's `residual` and the variables' `skewness` need it."""
     n, suspect = counted.sum(), has_heavy_tails(residual, counted)
-    table = control.cond(
-        suspect,
-        lambda: _tabulate(residual / jnp.sqrt(residual @ residual / n), counted),
+    table = control.shortcut(
+        ~suspect,
         lambda: jnp.ones((_SHARES, _SCORES), n.dtype),
+        lambda: _tabulate(residual / jnp.sqrt(residual @ residual / n), counted),
     )
     share, sign = _carriers(skewness)
     row = jnp.log(2 * share) / jnp.log(2 / n) * (_SHARES - 1)
