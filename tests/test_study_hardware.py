@@ -18,12 +18,11 @@ HAS_GPU = jax.default_backend() == "gpu"
 _ON_DEVICES = f"""
 import json, jax, jaxstats
 from jaxstats.runner.hardware import find_hardware
-from jaxstats.study import program, replicates
+from jaxstats.study import replicates
 result = jaxstats.run_study("{FIVE}", replicates={REPLICATES}, device="cpu", chunk_size=999)
 (condition,) = jaxstats.load_study("{FIVE}").conditions
 with jax.enable_x64(True):
-    steps = replicates.Replicates(condition, 1, find_hardware("cpu"))._steps(["susie"])
-used = program.program_for(steps, find_hardware("cpu"))._compiled
+    used = replicates.Replicates(condition, 1, find_hardware("cpu"))._program(["susie"])._compiled
 print(json.dumps([len(used), result.summary]))
 """
 _ON_DASK = f"""

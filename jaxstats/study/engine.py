@@ -16,6 +16,7 @@ from jaxstats.runner.pool import core_count
 from jaxstats.runner.progress import progress_bar
 from jaxstats.runner.store import Store, encode
 from jaxstats.study import archive, contents
+from jaxstats.study.blocks import longest_chunk
 from jaxstats.study.chunks import Reader, Stretch, chunk_name
 from jaxstats.study.declaration import load_study
 from jaxstats.study.model import Study
@@ -52,6 +53,7 @@ class _Run:
     study: Study
     seed: int
     hardware: Hardware
+    longest: int | None  # of the chunks, where a block follows that
 
     def __call__(self, chunk: _Chunk) -> tuple[_Chunk, Tallies, bytes | None]:
         self.hardware.require_here()
@@ -63,7 +65,7 @@ class _Run:
 
 @functools.lru_cache(_KEPT_CONDITIONS)
 def _replicates(run: _Run, index: int) -> Replicates:
-    return Replicates(run.study.conditions[index], run.seed, run.hardware)
+    return Replicates(run.study.conditions[index], run.seed, run.hardware, run.longest)
 
 
 def run_study(
@@ -90,7 +92,8 @@ def run_study(
         device: "cpu" or "gpu". Default: all GPUs if there are any.
         precision: "float64" or "float32".
         scheduler: The address of a Dask scheduler to run the chunks on.
-        chunk_size: The most replicates in a chunk. The results don't depend on it.
+        chunk_size: The most replicates in a chunk, and so on a GPU at once. The replicates
+            don't depend on it.
         progress: Show a progress bar. Default: on a terminal or in a notebook.
         allow_code: Run the Python files that a declaration names.
     """
@@ -106,7 +109,10 @@ def run_study(
     with contextlib.ExitStack() as stack:
         workers = stack.enter_context(open_workers(scheduler, lambda: len(local_devices(device))))
         (hardware,) = workers.map(functools.partial(find_hardware, precision=precision), [device])
-        run = _Run(study, int(seed), hardware)
+        total = replicates * len(study.conditions)
+        devices = workers.width() if scheduler else len(local_devices(device))
+        share = min(replicates, -(-total // devices))
+        run = _Run(study, int(seed), hardware, longest_chunk(hardware, share, most))
         outline = archive.outline(study, run.seed)
         require_baseline(outline)
         _rehearse(run, outline, 0, list(study.conditions[0].methods))
@@ -122,7 +128,6 @@ def run_study(
             archive.note(store, study, outline, hardware, {"groups": groups, "wanted": wanted})
         if any(method.host for each in study.conditions for method in each.methods.values()):
             stack.enter_context(sharing_cores(core_count()))
-        total = replicates * len(study.conditions)
         advance = stack.enter_context(progress_bar(study.name, total, progress))
         tallies: list[Tallies] = [{} for _ in study.conditions]
 

@@ -1,13 +1,14 @@
-"""Compare JAX's traced programs, take the numbers out of them, and mend their callbacks."""
+"""Compare JAX's traced programs, take the numbers out of them, and replace their steps."""
 
 import hashlib
 import weakref
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Var
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Var, jaxprs_in_params
 
 from jaxstats.study.fingerprint import digest
 
@@ -83,26 +84,46 @@ def without_numbers(closed: ClosedJaxpr) -> tuple[Jaxpr, list[Any]]:
     return jaxpr.replace(constvars=names, eqns=steps, outvars=outputs), values
 
 
-def with_exact_callbacks(value: Any) -> Any:
+def with_steps_replaced(value: Any, name: str, replace: Callable[[Any], Any]) -> Any:
+    """Replace each outermost step that has this name, in a program and those within it."""
+    if isinstance(value, ClosedJaxpr):
+        return value.replace(jaxpr=with_steps_replaced(value.jaxpr, name, replace))
+    if type(value) is tuple:
+        return tuple(with_steps_replaced(each, name, replace) for each in value)
+    if not isinstance(value, Jaxpr) or all(s.primitive.name != name for s in steps_within(value)):
+        return value
+
+    def within(step: Any) -> Any:
+        changed = {key: with_steps_replaced(v, name, replace) for key, v in step.params.items()}
+        return step.replace(params=changed)
+
+    return value.replace(
+        eqns=[replace(step) if step.primitive.name == name else within(step) for step in value.eqns]
+    )
+
+
+def steps_within(jaxpr: Jaxpr) -> Iterator[Any]:
+    """Yield a program's steps, and those of its loops, branches and calls."""
+    for step in jaxpr.eqns:
+        yield step
+        for inner in jaxprs_in_params(step.params):
+            yield from steps_within(inner)
+
+
+def as_one_step(function: Callable[..., Any], step: Any) -> Any:
+    """Return a step that computes a function in the place of another step."""
+    (call,) = jax.make_jaxpr(jax.jit(function))(*(atom.aval for atom in step.invars)).eqns
+    return call.replace(invars=step.invars, outvars=step.outvars)
+
+
+def with_exact_callbacks(jaxpr: Jaxpr) -> Any:
     """Make every `pure_callback` in a program keep its precision.
 
     XLA may call back on a thread of its own, where JAX knows nothing of the study's precision
     and rounds to 32 bits. So wider numbers cross as pairs of 32-bit words.
     """
-    if isinstance(value, ClosedJaxpr):
-        return value.replace(jaxpr=with_exact_callbacks(value.jaxpr))
-    if type(value) is tuple:
-        return tuple(map(with_exact_callbacks, value))
-    if not isinstance(value, Jaxpr) or not structure(value).callbacks:
-        return value
-    return value.replace(
-        eqns=[
-            _in_words(step)
-            if step.primitive.name == "pure_callback"
-            else step.replace(params={k: with_exact_callbacks(v) for k, v in step.params.items()})
-            for step in value.eqns
-        ]
-    )
+    calls_back = structure(jaxpr).callbacks
+    return with_steps_replaced(jaxpr, "pure_callback", _in_words) if calls_back else jaxpr
 
 
 def _in_words(step: Any) -> Any:
@@ -130,5 +151,4 @@ def _in_words(step: Any) -> Any:
             *map(unpack, jax.pure_callback(on_host, shapes, *words, vmap_method=method), wanted)
         ]
 
-    (mended,) = jax.make_jaxpr(jax.jit(call))(*given).eqns
-    return mended.replace(invars=step.invars, outvars=step.outvars)
+    return as_one_step(call, step)

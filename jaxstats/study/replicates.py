@@ -16,7 +16,7 @@ from jaxstats.runner.hardware import Hardware, local_devices
 from jaxstats.study.fingerprint import as_numpy
 from jaxstats.study.methods import TracedMethod
 from jaxstats.study.model import Condition, DeclaredFunction
-from jaxstats.study.program import program_for, replicate_key
+from jaxstats.study.program import Program, program_for, replicate_key
 from jaxstats.study.records import Records, keep_examples, stack
 from jaxstats.study.tracing import Traced, fill
 
@@ -55,8 +55,11 @@ def stream_name(condition: Condition) -> str:
 class Replicates:
     """The replicates of one condition. Each depends only on the seed and its index."""
 
-    def __init__(self, condition: Condition, seed: int, hardware: Hardware) -> None:
-        self.condition, self.hardware = condition, hardware
+    def __init__(
+        self, condition: Condition, seed: int, hardware: Hardware, longest: int | None = None
+    ) -> None:
+        """Take the `longest` chunk from `blocks.longest_chunk`."""
+        self.condition, self.hardware, self._longest = condition, hardware, longest
         named = hashlib.sha256(f"{seed}:{stream_name(condition)}".encode())
         self._stream = np.frombuffer(named.digest()[:8], "<u4")
         self._methods: dict[str, TracedMethod] = {}
@@ -87,10 +90,10 @@ class Replicates:
     def chunk_sizes(self, names: Sequence[str]) -> tuple[int, int]:
         """Return what a chunk's length should be a multiple of, and the most that it can be."""
         with self._scope():
-            programs = [program_for(self._steps(some), self.hardware) for some in self._sets(names)]
+            programs = [self._program(some) for some in self._sets(names)]
             slow = not all(self._method(name).compiled for name in names)
         most = min([program.capacity for program in programs] + [_MOST_ONE_BY_ONE] * slow)
-        return 1 if slow else max(program.block for program in programs), most
+        return 1 if slow else max(program.block.width for program in programs), most
 
     def run(self, names: Sequence[str], start: int, stop: int) -> Records:
         """Return some methods' records of the replicates from `start` to before `stop`."""
@@ -98,9 +101,7 @@ class Replicates:
         with self._scope():
             for some in self._sets(names):
                 steps = self._steps(some)
-                found = program_for(steps, self.hardware).run(
-                    steps, self._stream, start, stop - start
-                )
+                found = self._program(some).run(steps, self._stream, start, stop - start)
                 outputs = (step.output for step in steps[2::2])
                 records.update(zip(some, map(fill, outputs, found), strict=True))
             if slow := [name for name in names if name not in records]:
@@ -135,6 +136,9 @@ class Replicates:
         together = [some[0] for some in alike.values() if len(some) == 1]
         alone = [[name] for some in alike.values() if len(some) > 1 for name in some]
         return [together] * bool(together) + alone
+
+    def _program(self, names: Sequence[str]) -> Program:
+        return program_for(self._steps(names), self.hardware, self._longest)
 
     def _steps(self, names: Sequence[str]) -> list[Traced]:
         return [self._simulate, *(step for name in names for step in self._method(name).steps)]
