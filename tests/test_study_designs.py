@@ -148,6 +148,7 @@ def test_a_fixed_design_fits_and_scores_as_the_everyday_functions_do(tmp_path, r
     bed_reader.to_bed(tmp_path / "X.bed", X)
     X[0, 0] = np.nanmean(X[:, 0])
     wanted = ["coverage", "power", "bias", "squared_error", "calibration", "power_fdr"]
+    wanted += ["mean_correlation"]
     data = {"kind": "fixed_design", "design_file": "X.bed", "causal": 2, "variance_explained": 0.3}
     methods = {model: {"model": model, "statistics": wanted} for model in ("susie", "susie_rss")}
     study = study_from_table("mine", {"data": data, "methods": methods}, tmp_path)
@@ -159,8 +160,12 @@ def test_a_fixed_design_fits_and_scores_as_the_everyday_functions_do(tmp_path, r
     assert not truth[:, 3].any()
     pip, coef = (np.array([getattr(fit, name) for fit in fits]) for name in ("pip", "coef"))
     hits = [t[found.variables].any() for t, f in zip(truth, fits, strict=True) for found in f.sets]
+    within = [np.abs(np.corrcoef(X[:, s.variables].T)) for fit in fits for s in fit.sets]
     expected = {
         "coverage": np.mean(hits),
+        "mean correlation": np.mean(
+            [r[np.triu_indices(len(r), 1)].mean() if r.ndim else 1 for r in within]
+        ),
         "bias": ((coef - effects) * np.sign(effects))[truth].mean(),
         "squared error": ((coef - effects) ** 2).sum(1).mean(),
         "mean PIP at PIP 0–0.1": pip[pip < 0.1].mean(),

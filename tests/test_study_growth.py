@@ -80,6 +80,16 @@ def test_a_declared_grid_needs_one_program(tmp_path):
     assert program._cached.cache_info().misses == 2  # SuSiE's, and the lasso's
 
 
+def test_series_that_differ_in_autocorrelation_need_one_program():
+    data = {"kind": "series", "series": 3, "points": 5, "signal_sd": 1}
+    conditions = (
+        jaxstats.declare_condition(data | {"signal_autocorrelation": r}, {"m": {"model": "raw"}})
+        for r in (0.5, 0.9)
+    )
+    one, other = (Replicates(c, 1, find_hardware("cpu"))._program(["m"]) for c in conditions)
+    assert one is other
+
+
 def test_only_what_is_new_is_computed_and_the_result_is_a_fresh_runs(tmp_path, computed):
     def grow(study, replicates=100, **keywords):
         computed()

@@ -6,8 +6,10 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from typer.testing import CliRunner
 
 import jaxstats
+from jaxstats.cli.main import app
 from jaxstats.study.declaration import load_study
 from jaxstats.study.scores import Median, PooledMedian, Ratio, estimates
 
@@ -100,14 +102,13 @@ def test_a_name_stays_text_in_the_table_of_sets(tmp_path):
     assert set(pd.read_csv(tmp_path / "credible_sets.csv").method) == {"'=A1,"}
 
 
-def test_the_command_writes_its_tables_and_protects_them(cli, tmp_path):
-    command = "study", "run", "susie-five-variable", "--replicates", 500, "--out", tmp_path
-    done = cli(*command)
+def test_the_command_writes_its_tables_and_protects_them(tmp_path):
+    command = ["study", "run", "susie-five-variable", "--replicates", "500", "--out", str(tmp_path)]
+    done = CliRunner().invoke(app, command, catch_exceptions=False)
     assert "551 / 1,000" in done.stdout
     assert pd.read_csv(tmp_path / "credible_sets.csv")["count"].sum() == 500
     stored = (tmp_path / "summary.json").read_text()
     assert json.loads(stored)["replicates"] == 500
-    refused = cli(*command, "--seed", 2)
-    assert refused.returncode == 1
-    assert "another" in refused.stderr
+    with pytest.raises(ValueError, match="another"):
+        CliRunner().invoke(app, [*command, "--seed", "2"], catch_exceptions=False)
     assert (tmp_path / "summary.json").read_text() == stored

@@ -102,6 +102,20 @@ def test_a_plot_has_a_panel_for_each_label_and_bars_of_two_errors(awkward):
         result.plot("medain")
 
 
+def test_pooled_conditions_are_one_sample_and_leave_the_result_alone(awkward):
+    result, _ = awkward
+    rows = pd.concat(map(result.replicates, (3, 4)))
+    for _ in range(2):
+        table = result.pooled("se").statistics.query("label_method == 'b' and method == 'own'")
+        own = table.set_index("statistic")
+        assert own.se["far"] == pytest.approx((rows["own/far"] - 1e8).sem())
+        assert own.estimate["median"] == pytest.approx(rows["own/median/probability"].median())
+    assert result.pooled("se").pooled("method").summary == result.pooled("method", "se").summary
+    assert "conditions pooled: 4" in str(result.pooled("method", "se"))
+    with pytest.raises(ValueError, match="Did you mean method"):
+        result.pooled("metod")
+
+
 def test_many_methods_are_spread_over_panels_and_figures_spare_other_files(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     methods = {f"m{k}": Method(lambda x, k=k: x + k, lambda _, x: {"x": x}) for k in range(13)}

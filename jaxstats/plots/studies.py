@@ -9,6 +9,8 @@ from matplotlib.figure import Figure
 
 _MARKERS = "osD^v"
 _MOST_LINES, _MOST_BARS, _COLUMNS = 6, 14, 4  # in a panel, on a line, and of panels
+_LABEL = 44  # characters in a line of a row's label
+_FEW_POINTS = 100  # of a series, beyond which its lines are thin
 _NUMBERED = 12  # the most variables of a heat map whose cells show their values
 
 
@@ -110,24 +112,42 @@ def _draw_line(
 
 
 def by_condition(panels: Mapping[str, Mapping[str, Points]], conditions: Sequence[str]) -> Figure:
-    """Draw a panel for each statistic, with a row for each condition and a mark for each method."""
+    """Draw a panel for each statistic, with a row for each condition and a mark for each method.
+
+    With one condition, each method has a row.
+    """
     methods = list(dict.fromkeys(method for panel in panels.values() for method in panel))
-    height = 1.3 + len(conditions) * (0.2 + 0.1 * len(methods))
+    alone = len(conditions) == 1
+    labels = [textwrap.fill(label, _LABEL) for label in (methods if alone else conditions)]
+    height = 0.9 + len(labels) * (0.3 if alone else 0.2 + 0.1 * len(methods))
     figure = Figure(figsize=(10, max(height, 0.6 + 0.25 * len(methods))), layout="constrained")
     row = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
     for axes, (statistic, panel) in zip(row, panels.items(), strict=True):
         for place, method in enumerate(methods):
             x, y, se = (np.array(part, float) for part in panel.get(method, ([], [], []))[:3])
-            shift = 0.7 * ((place + 0.5) / len(methods) - 0.5)
+            shift = place if alone else 0.7 * ((place + 0.5) / len(methods) - 0.5)
             axes.errorbar(y, x + shift, xerr=2 * se, linestyle="none", **_style(place))
-        axes.set_xlabel(statistic, parse_math=False)
-        axes.locator_params("x", nbins=3)
-        axes.grid(axis="x", color="0.9")
+        axes.set_xlabel(textwrap.fill(statistic, 100 // len(panels)), parse_math=False)
+        if _spans_decades([y for points in panel.values() for y in points.y]):
+            axes.set_xscale("log")
+        else:
+            axes.locator_params("x", nbins=3 if len(panels) <= _COLUMNS else 2)
+        for stripe in range(1, len(labels), 2):
+            axes.axhspan(stripe - 0.5, stripe + 0.5, color="0.96", linewidth=0, zorder=0)
+        axes.grid(axis="x", color="0.88")
+        axes.tick_params(labelsize=9, left=False)
         axes.spines[["top", "right"]].set_visible(False)
-    row[0].set_yticks(range(len(conditions)), conditions, parse_math=False)
-    row[0].set_ylim(len(conditions) - 0.5, -0.5)
-    _legend(figure, list(row[0].containers), methods)
+    row[0].set_yticks(range(len(labels)), labels, parse_math=False)
+    row[0].set_ylim(len(labels) - 0.5, -0.5)
+    if not alone:
+        _legend(figure, list(row[0].containers), methods)
     return figure
+
+
+def _spans_decades(values: Sequence[float]) -> bool:
+    """Whether a linear axis would crowd most of these values against zero."""
+    finite = np.compress(np.isfinite(values), values)
+    return bool(finite.size and 0 < 30 * finite.min() < finite.max() and finite.max() > 1)
 
 
 def denoised(examples: Mapping[str, Mapping[str, Sequence[float]]]) -> Figure:
@@ -136,10 +156,21 @@ def denoised(examples: Mapping[str, Mapping[str, Sequence[float]]]) -> Figure:
     row = figure.subplots(1, len(examples), sharey=True, squeeze=False)[0]
     for axes, (method, example) in zip(row, examples.items(), strict=True):
         for name, colour in (("measured", "0.7"), ("truth", "black"), ("estimate", "C1")):
-            axes.plot(example[name], color=colour, linewidth=1.2, label=name)
+            points = np.arange(len(example[name])) + 1
+            width = 1.2 if len(points) <= _FEW_POINTS else 0.6
+            axes.plot(points, example[name], color=colour, linewidth=width, label=name)
+        axes.locator_params("x", integer=True)
         axes.set_title(method, parse_math=False, size="medium")
         axes.set_xlabel("point")
         axes.spines[["top", "right"]].set_visible(False)
+    # A glitch in the measurements would flatten all else, so it may run off the panel.
+    shown = [
+        np.r_[each["truth"], each["estimate"], np.quantile(each["measured"], [0.1, 0.9])]
+        for each in examples.values()
+    ]
+    low, high, (bottom, top) = np.min(shown), np.max(shown), row[0].get_ylim()
+    if low < high:
+        row[0].set_ylim(max(bottom, low - (high - low) / 2), min(top, high + (high - low) / 2))
     figure.legend(*row[0].get_legend_handles_labels(), loc="outside right upper", frameon=False)
     return figure
 

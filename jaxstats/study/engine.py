@@ -140,7 +140,7 @@ def run_study(
             if store is not None:
                 store.write(chunk.group, chunk_name(chunk.start, chunk.stop), payload)
             count(chunk.condition, more, chunk.stop - chunk.start)
-        result = StudyResult(summarise(outline, replicates, tallies), store)
+        result = StudyResult(summarise(outline, replicates, tallies), store, tallies)
         if store is not None:
             archive.write_outputs(store, result)
     return result

@@ -18,7 +18,7 @@ from jaxstats.study.summary import Row
 from jaxstats.study.tables import opening, tables
 from jaxstats.study.tidy import plain_statistics
 
-_MOST_CONDITIONS, _MOST_LINES, _MOST_PANELS, _MOST_EXAMPLES = 40, 15, 4, 8
+_MOST_CONDITIONS, _MOST_LINES, _MOST_PANELS, _MOST_EXAMPLES = 40, 15, 4, 12
 _MOST_FACETS, _MOST_STATISTICS, _MOST_TABLES = 20, 6, 200
 _BARS = "Bars span two Monte Carlo standard errors each way."
 _CAPTIONS = {
@@ -61,11 +61,15 @@ def _pictures(summary: Row, manifest: Row) -> Iterator[_Named]:
     for name in names:
         panels = figures.panels_of(conditions, name)
         shown = dict(list(panels.lines.items())[:_MOST_FACETS])
-        caption = _CAPTIONS.get(name, name[:1].upper() + name[1:])
+        caption = _CAPTIONS.get(name, _capital(name))
         caption += _part(len(shown), len(panels.lines), "panels")
         yield name, Picture(studies.faceted(panels._replace(lines=shown)), f"{caption}. {_BARS}")
     yield from _examples(conditions)
     yield from _heat_maps(manifest["correlations"])
+
+
+def _capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
 
 
 def _part(shown: int, count: int, what: str) -> str:
@@ -82,11 +86,11 @@ def _overview(conditions: list[Row], count: int) -> Iterator[_Named]:
                 line.append((place, number(row["estimate"]), number(row["se"])))
     shown = {
         statistic: {method: Points(*zip(*line, strict=True)) for method, line in panel.items()}
-        for statistic, panel in list(panels.items())[:_MOST_PANELS]
+        for statistic, panel in list(panels.items())[:_MOST_STATISTICS]
     }
     if shown:
         figure = studies.by_condition(shown, [describe(each["label"]) for each in conditions])
-        caption = ", ".join(shown).capitalize() + _part(len(conditions), count, "conditions")
+        caption = _capital(", ".join(shown)) + _part(len(conditions), count, "conditions")
         yield "overview", Picture(figure, f"{caption}. {_BARS}")
 
 

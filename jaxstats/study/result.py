@@ -9,7 +9,7 @@ from jaxstats.runner.store import Store
 from jaxstats.study import contents, tidy
 from jaxstats.study.chunks import Reader
 from jaxstats.study.records import to_table
-from jaxstats.study.summary import Row
+from jaxstats.study.summary import Row, Tallies, pool
 from jaxstats.study.tables import opening, tables
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ class StudyResult:
 
     summary: dict[str, Any]  # what summary.json holds
     _store: Store | None = None
+    _tallies: list[Tallies] = dataclasses.field(default_factory=list, compare=False)
 
     @property
     def statistics(self) -> "pd.DataFrame":
@@ -50,13 +51,25 @@ class StudyResult:
         import pandas as pd
 
         if self._store is None:
-            raise ValueError("The replicates were not kept. Pass out= to run_study.")
+            raise ValueError("This result has no stored replicates. Use one from run_study(out=).")
         if not 1 <= condition <= len(self.summary["conditions"]):
             raise ValueError(f"condition must be from 1 to {len(self.summary['conditions'])}.")
         read, parts = Reader(self._store), contents.unbroken(self._store, condition - 1)
         frames = [to_table(read(part), part.start).to_pandas() for part in parts]
         frame: pd.DataFrame = pd.concat(frames).set_index("replicate")
         return frame
+
+    def pooled(self, *labels: str) -> "StudyResult":
+        """Return the result with the conditions that differ only in some labels taken as one.
+
+        Their replicates count as one sample, so the standard errors include the differences
+        between those conditions.
+
+        Args:
+            *labels: Those to pool over.
+        """
+        summary, tallies = pool(self.summary, self._tallies, labels)
+        return StudyResult(summary, None, tallies)
 
     def plot(
         self,

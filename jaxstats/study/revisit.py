@@ -50,7 +50,7 @@ def report_study(
             if part.start < replicates:
                 records = read(part._replace(stop=min(part.stop, replicates)))
                 merge(total, tally(records, outline["baseline"]))
-    result = StudyResult(summarise(outline, replicates, tallies), store)
+    result = StudyResult(summarise(outline, replicates, tallies), store, tallies)
     archive.write_outputs(store, result)
     if figures:
         from jaxstats.study.report import write_figures

@@ -1,8 +1,10 @@
 """Reduce records to tallies, and tallies to the rows of a study's tables."""
 
 import collections
+import copy
+import json
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,6 +27,7 @@ from jaxstats.study.scores import (
 
 Row = dict[str, Any]
 Tallies = dict[tuple[str, str, str], Any]  # by method, kind of score and its name
+_POOLED = "conditions pooled"
 
 
 def tally(records: Records, baseline: str | None) -> Tallies:
@@ -74,6 +77,29 @@ def summarise(outline: Row, replicates: int, tallies: list[Tallies]) -> Row:
     """Return what summary.json holds."""
     conditions = map(summarise_condition, outline["conditions"], tallies)
     return outline | {"replicates": replicates, "conditions": list(conditions)}
+
+
+def pool(summary: Row, tallies: list[Tallies], labels: Sequence[str]) -> tuple[Row, list[Tallies]]:
+    """Summarise as one the conditions that differ only in these labels."""
+    known = dict.fromkeys(key for each in summary["conditions"] for key in each["label"])
+    for label in labels:
+        if label not in known:
+            raise ValueError(f"No condition has a label {label!r}. {suggest(label, known)}")
+    groups: dict[str, tuple[Row, Tallies]] = {}
+    for condition, own in zip(summary["conditions"], tallies, strict=True):
+        kept = {key: value for key, value in condition["label"].items() if key not in labels}
+        empty = {"label": kept, "facts": {_POOLED: 0}, "published": {}}
+        outline, total = groups.setdefault(json.dumps(kept, sort_keys=True), (empty, {}))
+        outline["facts"][_POOLED] += condition["facts"].get(_POOLED, 1)
+        outline["published"] |= {method["method"]: {} for method in condition["methods"]}
+        merge(total, {key: copy.copy(value) for key, value in own.items()})
+    conditions = [summarise_condition(*group) for group in groups.values()]
+    return summary | {"conditions": conditions}, [total for _, total in groups.values()]
+
+
+def replicates_of(summary: Row, condition: Row) -> int:
+    """Return the number of replicates behind a condition's statistics."""
+    return int(summary["replicates"] * condition["facts"].get(_POOLED, 1))
 
 
 def summarise_condition(outline: Row, tallies: Tallies) -> Row:

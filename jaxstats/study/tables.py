@@ -8,7 +8,7 @@ from jaxstats.api.failures import REASONS
 from jaxstats.core import Status
 from jaxstats.plots.page import Block, Heading, Table
 from jaxstats.study.model import describe
-from jaxstats.study.summary import Row
+from jaxstats.study.summary import Row, replicates_of
 from jaxstats.study.tidy import curves, plain_statistics
 
 _COMMONEST = 10  # outcomes to print besides the published ones
@@ -30,7 +30,7 @@ def tables(summary: Row, most: int) -> Iterator[Block]:
         for name, value in condition["facts"].items():
             yield f"{name.replace('_', ' ')}: {value:.3g}"
         yield from (_outcomes(method) for method in methods if "credible_sets" in method)
-        yield _statistics(methods, summary["replicates"], summary["baseline"])
+        yield _statistics(methods, replicates_of(summary, condition), summary["baseline"])
         for method in methods:
             yield from _curve_tables(method)
             yield from _failures(method)

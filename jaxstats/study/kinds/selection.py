@@ -41,6 +41,7 @@ _SusieStatistic = Literal[
     "median_set_size",
     "purity",
     "median_purity",
+    "mean_correlation",
     "mean_pip",
     "calibration",
     "power_fdr",
@@ -91,7 +92,7 @@ class SusieMethod(MethodTable):
             if name == "credible_sets":
                 scores["credible sets"] = SetOutcome(members, truth, failed)
             elif name in OF_SETS:
-                scores |= set_statistic(name, sets.members, sets.purity, valid, truth)
+                scores |= set_statistic(name, sets, valid, truth)
             else:
                 values = coef if name in ("bias", "squared_error") else pip
                 scores |= statistic_of(name, values, sample.effects, failed)

@@ -16,7 +16,8 @@ _THRESHOLDS = np.array([0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99])
 _FINE_THRESHOLDS = np.r_[0.001, 0.002, 0.005, np.arange(1, 100) / 100, 0.995, 0.999]
 _IN_BINS = "PIP {" + "|".join(f"{a:g}–{b:g}" for a, b in itertools.pairwise(_EDGES)) + "}"
 
-_OfSets = Literal["coverage", "power", "set_size", "median_set_size", "purity", "median_purity"]
+_OfCorrelations = Literal["purity", "median_purity", "mean_correlation"]
+_OfSets = Literal["coverage", "power", "set_size", "median_set_size", _OfCorrelations]
 _OfPips = Literal["mean_pip", "calibration", "power_fdr", "power_fdr_curve"]
 _OfCoefficients = Literal["bias", "squared_error", "selected", "false_discovery_rate"]
 Statistic = Literal[_OfSets, _OfPips, _OfCoefficients]
@@ -61,7 +62,7 @@ def selection_scores(
             raise ValueError(f"There is no statistic {name!r}. Choose from: {', '.join(needs)}.")
         if given[needs[name]] is None:
             raise ValueError(f"The statistic {name} needs {needs[name]}. Pass it, or leave it out.")
-        if "purity" in name and not hasattr(sets, "purity"):
+        if name in get_args(_OfCorrelations) and not hasattr(sets, "purity"):
             raise ValueError(f"The statistic {name} needs the sets of a fit from jaxstats.core.")
         values = given[needs[name]]
         if needs[name] == "sets":
@@ -82,36 +83,42 @@ def _finite_or_nan(scores: dict[str, Any], values: Any) -> dict[str, Any]:
 
 def _set_statistic(name: str, sets: Any, truth: Any) -> dict[str, Any]:
     if isinstance(sets, core.CredibleSets):
-        return set_statistic(name, sets.members, sets.purity, sets.valid, truth)
+        return set_statistic(name, sets, sets.valid, truth)
     members = sets
     if getattr(sets, "dtype", None) != np.dtype(bool):
         members = np.zeros((max(len(sets), 1), len(truth)), bool)
         for row, variables in zip(members, sets, strict=False):
             row[np.asarray(list(variables), int)] = True
-    return set_statistic(name, members, np.zeros(len(members)), members.any(1), truth)
+    return {name.replace("_", " "): _of_members(members, members.any(1), truth)[name]}
 
 
-def set_statistic(name: str, members: Any, purity: Any, valid: Any, truth: Any) -> dict[str, Any]:
-    """Return one statistic of credible sets, under its printed name."""
-    return {name.replace("_", " "): _of_sets(members, purity, valid, truth)[name]}
+def set_statistic(name: str, sets: core.CredibleSets, valid: Any, truth: Any) -> dict[str, Any]:
+    """Return one statistic of the valid sets, under its printed name."""
+    return {name.replace("_", " "): _of_sets(sets, valid, truth)[name]}
 
 
 @jax.jit  # traced once for all the conditions of a grid
-def _of_sets(members: Any, purity: Any, valid: Any, truth: Any) -> dict[str, Any]:
+def _of_sets(sets: core.CredibleSets, valid: Any, truth: Any) -> dict[str, Any]:
+    return _of_members(sets.members, valid, truth) | {
+        "purity": Ratio(jnp.where(valid, sets.purity, 0).sum(), valid.sum()),
+        "median_purity": PooledMedian(sets.purity, valid),
+        "mean_correlation": Ratio(jnp.where(valid, sets.mean_purity, 0).sum(), valid.sum()),
+    }
+
+
+def _of_members(members: Any, valid: Any, truth: Any) -> dict[str, Any]:
     members, count = members & valid[:, None], valid.sum()
     return {
         "coverage": Ratio((members & truth).any(1).sum(), count),
         "power": Ratio((members.any(0) & truth).sum(), truth.sum()),
         "set_size": Ratio(members.sum(), count),
-        "purity": Ratio(jnp.where(valid, purity, 0).sum(), count),
         "median_set_size": PooledMedian(members.sum(1), valid),
-        "median_purity": PooledMedian(purity, valid),
     }
 
 
 def set_scores(sets: core.CredibleSets, truth: Any, failed: Any = False) -> dict[str, Ratio]:
     """Score the credible sets of one fit."""
-    found = _of_sets(sets.members, sets.purity, sets.valid & jnp.logical_not(failed), truth)
+    found = _of_sets(sets, sets.valid & jnp.logical_not(failed), truth)
     return {n.replace("_", " "): found[n] for n in ("coverage", "power", "set_size", "purity")}
 
 

@@ -13,7 +13,7 @@ from jaxstats.study.schema import DataTable, Declared, MethodTable, Simulator, i
 from jaxstats.study.scores import Example, Ratio
 
 _MOST_CELLS = 20_000_000
-_DRAWN_POINTS = 200
+_DRAWN_POINTS = 500
 
 
 class SeriesSample(NamedTuple):
@@ -186,8 +186,10 @@ class SeriesData(DataTable):
         def simulate(key: jax.Array) -> SeriesSample:
             normal = jax.random.normal(key, (self.points + 1, self.series + 1))
             baseline = self.baseline_mean + self.baseline_sd * normal[0, 1:]
-            changes = self.signal_sd * _autoregress(normal[1:, 1:], self.signal_autocorrelation)
-            changes += trends * _ramp(self.points)
+            own = normal[1:, 1:]
+            if self.signal_autocorrelation:
+                own = _autoregress(own, self.signal_autocorrelation)
+            changes = self.signal_sd * own + trends * _ramp(self.points)
             if self.dip:
                 changes -= self.dip * self.dip_shape() * (np.arange(self.series) == 0)
             if self.group_signal_sd:
@@ -210,10 +212,9 @@ def _within(rows: list[int], points: int) -> np.ndarray:
     return ((rows[0] <= numbers) & (numbers <= rows[1])).astype(float)
 
 
+@jax.jit  # so that the loop takes the correlation as a number, and a grid compiles once
 def _autoregress(shocks: jax.Array, correlation: float) -> jax.Array:
     """Turn independent standard normal rows into a stationary AR(1) process of unit variance."""
-    if not correlation:
-        return shocks
 
     def step(last: jax.Array, shock: jax.Array) -> tuple[jax.Array, jax.Array]:
         return correlation * last + (1 - correlation**2) ** 0.5 * shock, last
