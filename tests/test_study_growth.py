@@ -249,6 +249,12 @@ def test_a_replicate_draws_one_of_several_designs_and_L_can_follow_the_effects(t
     assert jax.eval_shape(lambda x: tied.methods["m"].fit(x), drawn[0].data).alpha.shape == (3, 4)
 
 
+def test_the_lassos_path_ends_where_it_is_declared_to():
+    lasso = {"model": "lasso", "lambda_min_ratio": 0.5}
+    fit = first(jaxstats.declare_condition(REGRESSION, {"lasso": lasso})).fits["lasso"]
+    assert fit.lambda_path[-1] == pytest.approx(fit.lambda_path[0] / 2)
+
+
 def test_a_declared_function_runs_only_if_allowed_and_grows_or_is_refused(tmp_path):
     source = (
         f"import numpy as np\nopen({str(tmp_path / 'ran')!r}, 'w').close()\n"

@@ -116,6 +116,15 @@ def test_pooled_conditions_are_one_sample_and_leave_the_result_alone(awkward):
         result.pooled("metod")
 
 
+def test_a_method_is_not_drawn_where_all_its_fits_failed():
+    def condition(code):
+        method = Method(abs, lambda _, x: {"x": x}, status=lambda _: code)
+        return Condition(jax.random.normal, {"m": method}, {"code": code})
+
+    result = jaxstats.run_study(Study("", [*map(condition, (0, 1, 2))]), replicates=5)
+    assert result.plot().axes[0].lines[0].get_xdata().tolist() == [0, 1]
+
+
 def test_many_methods_are_spread_over_panels_and_figures_spare_other_files(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     methods = {f"m{k}": Method(lambda x, k=k: x + k, lambda _, x: {"x": x}) for k in range(13)}

@@ -170,7 +170,7 @@ def denoised(examples: Mapping[str, Mapping[str, Sequence[float]]]) -> Figure:
     ]
     low, high, (bottom, top) = np.min(shown), np.max(shown), row[0].get_ylim()
     if low < high:
-        row[0].set_ylim(max(bottom, low - (high - low) / 2), min(top, high + (high - low) / 2))
+        row[0].set_ylim(max(bottom, 2 * low - high), min(top, 2 * high - low))
     figure.legend(*row[0].get_legend_handles_labels(), loc="outside right upper", frameon=False)
     return figure
 

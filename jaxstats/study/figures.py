@@ -10,7 +10,7 @@ from jaxstats.plots import studies
 from jaxstats.plots.studies import Panels, Points
 from jaxstats.study.model import describe
 from jaxstats.study.schema import suggest
-from jaxstats.study.summary import Row
+from jaxstats.study.summary import Row, answered
 from jaxstats.study.tidy import curves, place, plain_statistics
 
 PAIRED_CURVES = {"calibration": ("mean PIP", "share causal"), "power_fdr": ("FDR", "power")}
@@ -18,14 +18,14 @@ _MOST_PANELS = 60
 
 
 def plot(
-    conditions: list[Row],
+    summary: Row,
     statistic: str | None,
     x: str | None = None,
     methods: Sequence[str] | None = None,
     where: Mapping[str, Any] | None = None,
 ) -> Figure:
     """Draw one statistic or curve. The arguments are those of `StudyResult.plot`."""
-    conditions = _select(conditions, methods, where or {})
+    conditions = _select(drawn(summary), methods, where or {})
     known = plain_names(conditions) + curve_names(conditions)
     statistic = next(iter(known), "") if statistic is None else statistic
     if statistic not in known:
@@ -36,6 +36,11 @@ def plot(
             f"That would take {len(panels.lines):,} panels. Choose some conditions with where=."
         )
     return studies.faceted(panels)
+
+
+def drawn(summary: Row) -> list[Row]:
+    """Return the conditions, with the methods that have something to draw."""
+    return [each | {"methods": answered(summary, each)} for each in summary["conditions"]]
 
 
 def plain_names(conditions: list[Row]) -> list[str]:

@@ -52,7 +52,7 @@ def write_figures(summary: Row, manifest: Row, folder: Path, suffix: str) -> Non
 
 
 def _pictures(summary: Row, manifest: Row) -> Iterator[_Named]:
-    conditions = summary["conditions"]
+    conditions = figures.drawn(summary)
     names = figures.curve_names(conditions)[:_MOST_STATISTICS]
     if figures.numeric_label(conditions):
         names = figures.plain_names(conditions)[:_MOST_STATISTICS] + names

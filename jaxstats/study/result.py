@@ -93,7 +93,7 @@ class StudyResult:
         """
         from jaxstats.study.figures import plot
 
-        return plot(self.summary["conditions"], statistic, x, methods, where)
+        return plot(self.summary, statistic, x, methods, where)
 
     def rows(self, table: str) -> list[Row]:
         """Return the rows of one of the tables above.

@@ -97,9 +97,10 @@ def pool(summary: Row, tallies: list[Tallies], labels: Sequence[str]) -> tuple[R
     return summary | {"conditions": conditions}, [total for _, total in groups.values()]
 
 
-def replicates_of(summary: Row, condition: Row) -> int:
-    """Return the number of replicates behind a condition's statistics."""
-    return int(summary["replicates"] * condition["facts"].get(_POOLED, 1))
+def answered(summary: Row, condition: Row) -> list[Row]:
+    """Leave out the methods whose every fit failed, as their scores say nothing about them."""
+    every = summary["replicates"] * condition["facts"].get(_POOLED, 1)
+    return [m for m in condition["methods"] if m["failed"] < every or m.get("left_out")]
 
 
 def summarise_condition(outline: Row, tallies: Tallies) -> Row:

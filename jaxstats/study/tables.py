@@ -8,7 +8,7 @@ from jaxstats.api.failures import REASONS
 from jaxstats.core import Status
 from jaxstats.plots.page import Block, Heading, Table
 from jaxstats.study.model import describe
-from jaxstats.study.summary import Row, replicates_of
+from jaxstats.study.summary import Row, answered
 from jaxstats.study.tidy import curves, plain_statistics
 
 _COMMONEST = 10  # outcomes to print besides the published ones
@@ -30,7 +30,7 @@ def tables(summary: Row, most: int) -> Iterator[Block]:
         for name, value in condition["facts"].items():
             yield f"{name.replace('_', ' ')}: {value:.3g}"
         yield from (_outcomes(method) for method in methods if "credible_sets" in method)
-        yield _statistics(methods, replicates_of(summary, condition), summary["baseline"])
+        yield _statistics(methods, answered(summary, condition), summary["baseline"])
         for method in methods:
             yield from _curve_tables(method)
             yield from _failures(method)
@@ -72,14 +72,14 @@ def _outcomes(method: Row) -> Table:
     return Table(header + ["published"] * compared, rows, 1, caption)
 
 
-def _statistics(methods: list[Row], replicates: int, baseline: str | None) -> Table:
+def _statistics(methods: list[Row], shown: list[Row], baseline: str | None) -> Table:
     compared = any("published" in method for method in methods)
     paired = any("differences" in method for method in methods)
     rows = []
     for method in methods:
         name = method["method"]
-        if method["failed"] == replicates and not method.get("left_out"):
-            rows.append([name, "no answer: see below", f"{replicates:,} failed"])
+        if method not in shown:
+            rows.append([name, "no answer: see below", f"{method['failed']:,} failed"])
             continue
         differences = {row["statistic"]: _rounded(row) for row in method.get("differences", [])}
         for row in plain_statistics(method):

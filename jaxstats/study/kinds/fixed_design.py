@@ -66,9 +66,11 @@ class FixedDesign(LinearData):
         """Return the centred X, and y."""
         return _pick(self._design.X, sample.design), sample.y
 
-    def lasso(self, sample: DesignSample, nfolds: int) -> core.LassoResult:
+    def lasso(self, sample: DesignSample, nfolds: int, ratio: float | None) -> core.LassoResult:
         """Deal the rows afresh in each replicate."""
-        return core.cv_lasso(*self.rows(sample), nfolds=nfolds, key=sample.fold_key)
+        return core.cv_lasso(
+            *self.rows(sample), nfolds=nfolds, key=sample.fold_key, lambda_min_ratio=ratio
+        )
 
     def build(self) -> Simulator:
         """Return the simulator."""

@@ -60,8 +60,11 @@ class LinearData(DataTable):
         """Return X'X of the centred reference panel."""
 
     @abc.abstractmethod
-    def lasso(self, sample: Any, nfolds: int) -> core.LassoResult:
-        """Cross-validate the lasso on a random split of a sample's rows."""
+    def lasso(self, sample: Any, nfolds: int, ratio: float | None) -> core.LassoResult:
+        """Cross-validate the lasso on a random split of a sample's rows.
+
+        The path ends at this `ratio` of its first penalty.
+        """
 
     def effect_sampler(self, covariance: Any) -> tuple[Callable[..., Any], float]:
         """Return a function from a key to the coefficients, and the noise's standard deviation.

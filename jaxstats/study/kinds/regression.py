@@ -65,12 +65,14 @@ class RegressionData(LinearData):
         """Multiply out the panel's moments."""
         return sample.panel.root.T @ sample.panel.root
 
-    def lasso(self, sample: RegressionSample, nfolds: int) -> core.LassoResult:
+    def lasso(self, sample: RegressionSample, nfolds: int, ratio: float | None) -> core.LassoResult:
         """Draw the folds exactly, given the moments that the other methods see."""
         if sample.rows is not None:
-            return core.cv_lasso(*self.rows(sample), nfolds=nfolds, key=sample.fold_key)
+            return core.cv_lasso(
+                *self.rows(sample), nfolds=nfolds, key=sample.fold_key, lambda_min_ratio=ratio
+            )
         folds = split_into_folds(sample.fold_key, sample.moments, self.n, nfolds)
-        return cross_validate(folds, Penalties())
+        return cross_validate(folds, Penalties(ratio))
 
     def rows(self, sample: RegressionSample) -> tuple[jax.Array, jax.Array]:
         """Return an X and y with the very moments that the other methods see."""

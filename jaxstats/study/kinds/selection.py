@@ -152,6 +152,7 @@ class LassoMethod(MethodTable):
 
     penalty: Literal["lambda_1se", "lambda_min"] = "lambda_1se"
     nfolds: int = pydantic.Field(10, ge=3)
+    lambda_min_ratio: float | None = pydantic.Field(None, gt=0, lt=1)
     statistics: list[_LassoStatistic] | None = None
 
     def check(self, data: LinearData) -> None:
@@ -161,7 +162,7 @@ class LassoMethod(MethodTable):
 
     def fit(self, data: LinearData, sample: Any) -> core.LassoResult:
         """Cross-validate on the rows that the other methods see."""
-        return data.lasso(sample, self.nfolds)
+        return data.lasso(sample, self.nfolds, self.lambda_min_ratio)
 
     def score(self, data: LinearData, sample: Any, result: Any) -> dict[str, Any]:
         """Score the variables picked. A failed fit picks none."""
