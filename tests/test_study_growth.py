@@ -80,6 +80,16 @@ def test_a_declared_grid_needs_one_program(tmp_path):
     assert program._cached.cache_info().misses == 2  # SuSiE's, and the lasso's
 
 
+def test_series_that_differ_in_autocorrelation_need_one_program():
+    data = {"kind": "series", "series": 3, "points": 5, "signal_sd": 1}
+    conditions = (
+        jaxstats.declare_condition(data | {"signal_autocorrelation": r}, {"m": {"model": "raw"}})
+        for r in (0.5, 0.9)
+    )
+    one, other = (Replicates(c, 1, find_hardware("cpu"))._program(["m"]) for c in conditions)
+    assert one is other
+
+
 def test_only_what_is_new_is_computed_and_the_result_is_a_fresh_runs(tmp_path, computed):
     def grow(study, replicates=100, **keywords):
         computed()
@@ -237,6 +247,12 @@ def test_a_replicate_draws_one_of_several_designs_and_L_can_follow_the_effects(t
         assert np.var(design @ each.data.effects, ddof=1) == pytest.approx(0.4)
     tied = jaxstats.declare_condition(data, {"m": {"model": "susie", "options": {"L": "causal"}}})
     assert jax.eval_shape(lambda x: tied.methods["m"].fit(x), drawn[0].data).alpha.shape == (3, 4)
+
+
+def test_the_lassos_path_ends_where_it_is_declared_to():
+    lasso = {"model": "lasso", "lambda_min_ratio": 0.5}
+    fit = first(jaxstats.declare_condition(REGRESSION, {"lasso": lasso})).fits["lasso"]
+    assert fit.lambda_path[-1] == pytest.approx(fit.lambda_path[0] / 2)
 
 
 def test_a_declared_function_runs_only_if_allowed_and_grows_or_is_refused(tmp_path):
