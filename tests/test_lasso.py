@@ -7,7 +7,7 @@ from sklearn.linear_model import LassoCV
 
 import jaxstats
 from jaxstats import core
-from tests import oracles
+from tests import oracles, transformations
 
 
 @pytest.mark.parametrize("name", ["two_variable", "correlated", "wide"])
@@ -28,16 +28,10 @@ def test_matches_cv_glmnet(reference, name):
             np.testing.assert_allclose(getattr(ours, key), data[key + suffix], atol=1e-3)
 
 
-@given(st.integers(0, 10**6), st.sampled_from([(60, 20), (30, 70), (80, 400), (120, 90)]))
-def test_every_solution_meets_the_optimality_conditions(seed, shape):
-    rng = np.random.default_rng(seed)
-    X = oracles.genotypes(rng, *shape)  # with ties and identical columns
-    y = oracles.trait(rng, X, explained=0.6)[0]
-    X[:, 0], X[:, 1] = 3, X[:, 2] - X[:, 3]
-    fit = jaxstats.cv_lasso(X, y)
+def assert_optimal(X, y, fit, scale):
     residuals = y - fit.intercept_path[:, None] - fit.coef_path @ X.T
     gradient = residuals @ X / len(y)
-    bound = fit.lambda_path[:, None] * X.std(0)
+    bound = fit.lambda_path[:, None] * scale
     assert (np.abs(gradient) <= bound + 1e-8).all()
     active = np.abs(fit.coef_path) > 1e-10
     np.testing.assert_allclose(
@@ -46,10 +40,26 @@ def test_every_solution_meets_the_optimality_conditions(seed, shape):
     np.testing.assert_allclose(residuals.mean(1), 0, atol=1e-10)
 
 
-@pytest.mark.parametrize("nfolds", [4, 20])
-def test_held_out_error_matches_scikit_learn(rng, nfolds):
-    X = rng.normal(size=(40, 6)) * np.arange(1, 7)
-    y, penalties = X[:, 0] + rng.normal(size=40), np.geomspace(2, 0.01, 20)
+@given(st.integers(0, 10**6), st.sampled_from([(60, 20), (30, 70), (80, 400), (120, 90)]))
+def test_every_solution_meets_the_optimality_conditions(seed, shape):
+    rng = np.random.default_rng(seed)
+    X = oracles.genotypes(rng, *shape)  # with ties and identical columns
+    y = oracles.trait(rng, X, explained=0.6)[0]
+    X[:, 0], X[:, 1] = 3, X[:, 2] - X[:, 3]
+    assert_optimal(X, y, jaxstats.cv_lasso(X, y), X.std(0))
+
+
+def test_a_long_path_on_which_many_variables_leave_stays_exact(rng):
+    X, y = rng.normal(size=(80, 400)).cumsum(1), rng.normal(size=80)
+    fit = jaxstats.cv_lasso(X, y, lambda_path=np.geomspace(1, 1e-5, 400))
+    assert_optimal(X, y, fit, X.std(0))
+    assert np.diff(fit.coef_path != 0, axis=0).sum() > 160  # so the history starts afresh
+
+
+@pytest.mark.parametrize(("nfolds", "p"), [(4, 6), (20, 6), (10, 100), (4, 200)])
+def test_held_out_error_matches_scikit_learn(rng, nfolds, p):
+    X = rng.normal(size=(40, p)) * (1 + np.arange(p) % 6)
+    y, penalties = X[:, 0] + rng.normal(size=40), np.geomspace(2, 0.01 if p < 40 else 0.2, 20)
     foldid = np.arange(40) * nfolds // 40
     fit = jaxstats.cv_lasso(X, y, foldid=foldid, lambda_path=penalties, standardize=False)
     theirs = LassoCV(alphas=penalties, cv=nfolds, tol=1e-13, max_iter=10**5).fit(X, y)
@@ -76,6 +86,14 @@ def test_folds_on_threads_give_what_the_core_gives_in_a_batch(rng):
     for name in ("cvm", "cvsd", "coef_path"):
         found = getattr(batch, name)[1, : batch.n_lambda[1]]
         np.testing.assert_allclose(found, getattr(single, name), atol=1e-8)
+
+
+def test_many_variables_in_single_precision_survive_sharding(rng):
+    X = rng.normal(size=(30, 70)).astype(np.float32)
+    Y, foldid = X[:, :2].T + rng.normal(size=(2, 30)).astype(np.float32), np.arange(30) % 10
+    fit = transformations.sharded(lambda X, y: core.cv_lasso(X, y, foldid=foldid))
+    batch, single = jax.jit(fit)(X, Y), jaxstats.cv_lasso(X, Y[1], foldid=foldid)
+    np.testing.assert_allclose(batch.cvm[1, : len(single.cvm)], single.cvm, rtol=1e-3)
 
 
 @pytest.mark.usefixtures("x64")

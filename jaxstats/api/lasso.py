@@ -20,8 +20,9 @@ from jaxstats.api.failures import check_status
 from jaxstats.api.labels import Labels, align, labels_of
 from jaxstats.api.staging import padded_samples
 from jaxstats.core.docstrings import explained_by
-from jaxstats.core.lasso.cross_validation import TOGETHER, LassoResult, at_once, choose, deal
+from jaxstats.core.lasso.cross_validation import LassoResult, at_once, choose, deal
 from jaxstats.core.lasso.folds import Penalties, Score, fit_without, share
+from jaxstats.core.lasso.homotopy import FEW
 from jaxstats.core.numerics import layout_of
 from jaxstats.runner.pool import core_count, map_in_order
 
@@ -90,6 +91,11 @@ def cv_lasso(
     nlambda = require_count("nlambda", nlambda, 2)
     wanted = Penalties(lambda_min_ratio, lambda_path, nlambda, bool(standardize))
     result = in_float64(_on_all_cores, X, y, foldid, wanted)
+    if result.status == core.Status.NOT_CONVERGED:
+        raise ValueError(
+            "cv_lasso failed: at the least penalties, X's columns are too nearly collinear for "
+            "the path to be followed. Raise lambda_min_ratio, or the least of lambda_path."
+        )
     check_status("cv_lasso", result.status)
     fields: dict[str, Any] = {"names": names}
     for field in dataclasses.fields(LassoFit)[:-1]:
@@ -113,7 +119,7 @@ def _padded(X: Array, y: Array, layout: Array) -> tuple[Array, Array, Array]:
 def _on_all_cores(X: Array, y: Array, foldid: Array, wanted: Penalties) -> LassoResult:
     """A long path is many small steps, which XLA can't spread over cores. Folds can be."""
     data = _padded(X, y, layout_of(foldid))
-    if X.shape[1] <= TOGETHER:
+    if X.shape[1] <= FEW:
         return at_once(wanted, *data)
     folds = deal(*data)
     shared, count = share(folds, wanted), len(folds.rows)

@@ -38,6 +38,11 @@ invert_upper = _one_at_a_time(
 )
 
 
+def cross_product(left: jax.Array, right: jax.Array) -> jax.Array:
+    """Return left' · right. XLA is made to transpose first: its product of a transpose is slow."""
+    return jnp.matmul(jax.lax.optimization_barrier(left.T), right)
+
+
 def invert_small(matrices: jax.Array) -> jax.Array:
     """Invert many small positive semi-definite matrices at once, by the sweep operator.
 

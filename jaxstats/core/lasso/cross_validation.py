@@ -11,11 +11,9 @@ from jax.typing import ArrayLike
 
 from jaxstats.core.compiling import kernel
 from jaxstats.core.lasso.folds import Fit, Folds, Penalties, Score, fit_without, share
+from jaxstats.core.lasso.homotopy import FEW
 from jaxstats.core.numerics import center, divide, floats, layout_of, result_record
 from jaxstats.core.status import Status, first_status
-
-# Up to this many variables the folds advance together; beyond it they would spill the cache.
-TOGETHER = 64
 
 
 @result_record
@@ -103,7 +101,7 @@ def cross_validate(folds: Folds, wanted: Penalties) -> LassoResult:
     """Run `cv_lasso` on data that are already in folds."""
     fit = functools.partial(fit_without, folds=folds, shared=share(folds, wanted), wanted=wanted)
     every, p = jnp.arange(len(folds.rows) + 1), len(folds.offset) - 1
-    fits, scores = jax.vmap(fit)(every) if p <= TOGETHER else jax.lax.map(fit, every)
+    fits, scores = jax.vmap(fit)(every) if p <= FEW else jax.lax.map(fit, every)
     return choose(folds, jax.tree.map(lambda values: values[-1], fits), scores)
 
 
