@@ -2,7 +2,8 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from jaxstats.api.susie.summaries import (
     checked_z,
 )
 from jaxstats.core.ibss.association import Association
-from jaxstats.core.ibss.joint.kernels import JointSetting, fit_ancestries, fit_traits
+from jaxstats.core.ibss.joint.kernels import JointSetting, examine_ancestries, fit_ancestries, fit_traits
 from jaxstats.core.ibss.joint.models import ancestries_options, traits_options
 from jaxstats.core.ibss.joint.patterns import trait_weights
 from jaxstats.core.ibss.models import reference_ld, require_one_statistic
@@ -79,7 +80,9 @@ class AncestriesLocus:
         z, n = _statistics(table, z, self.n, matrices, uneven=False)
         columns = Association(z, n, shat, var_y, study, z_method=self.z_method)
         chosen = ancestries_options(check_options(options, matrices[0].p, table.names), K)
-        return _staged(table, fit_ancestries, columns, JointSetting(references, covariance), chosen)
+        setting = JointSetting(references, covariance)
+        examine = functools.partial(examine_ancestries, setting=setting, options=chosen)
+        return _staged(table, fit_ancestries, columns, setting, chosen, examine)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -197,8 +200,9 @@ def _matrices(R: Any, name: str, statistics: Any) -> list[LD]:
             f"R must hold a matrix for each of the {K} columns of {name}: pass a list of them, "
             "or a dict with the columns' labels."
         )
-    matrices = []
-    for column, given, lacking in zip(columns, R, absent.T, strict=True):
+
+    def stage(ancestry: tuple[Any, Any, Array]) -> LD:
+        column, given, lacking = ancestry
         with _about(column):
             if hasattr(given, "iloc") and names is not None and names.is_unique:
                 spare = names[lacking].difference(given.index)  # it may leave out what it lacks
@@ -211,7 +215,9 @@ def _matrices(R: Any, name: str, statistics: Any) -> list[LD]:
                 raise ValueError(
                     f"R has {size} rows and {name} {p}. Give each a row for every variable."
                 )
-            matrices.append(given if isinstance(given, LD) else PartialLD(given, lacking))
+            return given if isinstance(given, LD) else PartialLD(given, lacking)
+
+    matrices = list(map(stage, zip(columns, R, absent.T, strict=True)))
     named = [ld.names for ld in matrices if ld.names is not None]
     if named and not all(own.equals(named[0] if names is None else names) for own in named):
         raise ValueError(
@@ -254,20 +260,24 @@ def _staged(
     columns: Association,
     setting: JointSetting,
     options: SusieOptions,
+    prepare: Callable[[Association], Any] = lambda columns: columns,
 ) -> Staged:
     p, weights = table.values.shape[1], options.prior_weights
     if weights is not None and not np.any(weights, where=~np.isnan(columns.z[:, :p]).all(0)):
         raise ValueError("Every variable with a prior weight is left out. Check z and R for NaN.")
 
-    def without(columns: Association, fitted: Any) -> Association:
+    latest = columns
+
+    def without(_: Any, fitted: Any) -> Any:
         """Only the z that contradicts the LD goes, which leaves traits with a gap."""
-        z, n = columns.z.copy(), columns.n
+        nonlocal latest
+        z, n = latest.z.copy(), latest.n
         z[int(fitted.column), int(fitted.verdict.suspect)] = np.nan
         if kernel is fit_traits and n.ndim == 1:
             n = np.broadcast_to(n[:, None], z.shape)
-        return dataclasses.replace(columns, z=z, n=n)
+        return prepare(latest := dataclasses.replace(latest, z=z, n=n))
 
     joined = list(range(table.count) if table.labels is None else table.labels)
     return Staged(
-        kernel, lambda _: columns, setting, options, p, table.names, without=without, joined=joined
+        kernel, lambda _: prepare(columns), setting, options, p, table.names, without=without, joined=joined
     )

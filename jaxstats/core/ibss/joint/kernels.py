@@ -1,7 +1,7 @@
 """The compiled joint fits."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -35,23 +35,50 @@ class JointSetting:
     residual_correlation: Any = None  # (K, K)
 
 
+class Examined(NamedTuple):
+    """An ancestry, ready to be fitted. It holds no matrix, so that a kernel need not copy one."""
+
+    data: Statistics
+    found: Findings
+
+
+@kernel("standardize", quick_compile=True)
+def examine_ancestry(trait: Association, reference: ReferenceLD, standardize: bool) -> Examined:
+    """Check one ancestry, whose R must be finite. All that are alike can share this program."""
+    z, R = floats(trait.z, reference.R)
+    chex.assert_shape(R, z.shape * 2)
+    trait = jax.tree.map(lambda values: jnp.asarray(values, z.dtype), trait)
+    trait = _per_allele(trait, reference, standardize)
+    data, scores = from_association(trait, R, standardize)
+    gram, d = dataclasses.replace(data.gram, matrix=None), jnp.where(data.varies, data.d, 0)
+    found = examine(data, scores, trait, reference)
+    return Examined(dataclasses.replace(data, gram=gram, d=d), found)
+
+
+def examine_ancestries(
+    columns: Association, setting: JointSetting, options: SusieOptions
+) -> tuple[Examined, ...]:
+    """Examine each ancestry. They are the first axis of each array."""
+    return tuple(
+        examine_ancestry(_row(columns, k), reference, options.standardize)
+        for k, reference in enumerate(setting.references)
+    )
+
+
 @kernel()
-def fit_ancestries(columns: Association, setting: JointSetting, options: SusieOptions) -> Fitted:
-    """Fit ancestries, which are the first axis of each array. R must be finite."""
-    z, *matrices = floats(columns.z, *(reference.R for reference in setting.references))
-    chex.assert_shape(matrices, z.shape[1:] * 2)
-    columns = jax.tree.map(lambda values: jnp.asarray(values, z.dtype), columns)
-    grams, examined = [], []
-    for k, (R, reference) in enumerate(zip(matrices, setting.references, strict=True)):
-        trait = _per_allele(_row(columns, k), reference, options.standardize)
-        data, scores = from_association(trait, R, options.standardize)
-        grams.append(data.gram)
-        own = dataclasses.replace(data, gram=None, d=jnp.where(data.varies, data.d, 0))
-        examined.append((own, examine(data, scores, trait, reference)))
+def fit_ancestries(
+    examined: tuple[Examined, ...], setting: JointSetting, options: SusieOptions
+) -> Fitted:
+    """Fit ancestries that were examined in this setting."""
     each, found = jax.tree.map(lambda *leaves: jnp.stack(leaves), *examined)
+    each, dtype = dataclasses.replace(each, gram=None), each.xty.dtype
+    grams = tuple(
+        dataclasses.replace(own.data.gram, matrix=jnp.asarray(reference.R, dtype))
+        for own, reference in zip(examined, setting.references, strict=True)
+    )
     exact = all(reference.exact for reference in setting.references)
-    likelihood = Ancestries(_likelihoods(each, found, options, exact), SeparateGrams(tuple(grams)))
-    usual = patterns.ancestry_patterns(len(z), z.dtype)
+    likelihood = Ancestries(_likelihoods(each, found, options, exact), SeparateGrams(grams))
+    usual = patterns.ancestry_patterns(len(grams), dtype)
     return _fit(each, found, likelihood, usual, setting, options, each.varies)
 
 

@@ -11,7 +11,7 @@ from jaxstats.core.compiling import kernel
 from jaxstats.core.docstrings import explained_by
 from jaxstats.core.failed_fits import guard_derivatives
 from jaxstats.core.ibss.association import Association, ZMethod
-from jaxstats.core.ibss.joint.kernels import JointSetting, fit_ancestries, fit_traits
+from jaxstats.core.ibss.joint.kernels import JointSetting, examine_ancestries, fit_ancestries, fit_traits
 from jaxstats.core.ibss.joint.result import JointResult
 from jaxstats.core.ibss.models import reference_ld, require_one_statistic, susie_rss
 from jaxstats.core.ibss.options import JointKeywords, Numbers, SusieOptions, parse_options
@@ -191,14 +191,17 @@ def _transposed(columns: Association, uneven: bool = False) -> Association:
 @kernel()
 def _susie_ancestries(*inputs: Any) -> JointResult:
     def fit(columns: Association, panel: Any, setting: JointSetting, options: SusieOptions) -> Any:
-        columns, references = _transposed(columns), []
+        z, *_ = floats(columns.z, *(reference.R for reference in setting.references))
+        columns, references = _transposed(dataclasses.replace(columns, z=z)), []
         for k, reference in enumerate(setting.references):
             present = ~jnp.isnan(columns.z[k] + jnp.diag(reference.R))
             R = jnp.where(present & present[:, None], reference.R, 0)
             frequency = None if panel is None else panel[:, k]
             references.append(dataclasses.replace(reference, R=R, frequency=frequency))
         given = None if setting.covariances is None else setting.covariances[None]
-        return fit_ancestries(columns, JointSetting(tuple(references), given), options).result
+        setting = JointSetting(tuple(references), given)
+        examined = examine_ancestries(columns, setting, options)
+        return fit_ancestries(examined, setting, options).result
 
     return cast(JointResult, guard_derivatives(fit, *inputs))
 

@@ -20,6 +20,10 @@ class SeparateGrams:
         """Return each G times its row of b."""
         return jnp.stack([gram.times(row, sparse) for gram, row in zip(self.grams, b, strict=True)])
 
+    def correlations(self, j: jax.Array, columns: jax.Array) -> jax.Array:
+        """Return one variable's correlations with others, in each column."""
+        return jnp.concatenate([gram.correlation(j[None], columns) for gram in self.grams])
+
     def correlation(self, rows: jax.Array, columns: jax.Array) -> jax.Array:
         """Return each pair's correlation where it is strongest."""
         each = (gram.correlation(rows, columns) for gram in self.grams)

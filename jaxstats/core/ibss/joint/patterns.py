@@ -1,11 +1,13 @@
 """Patterns of sharing: families of covariances U, under which an effect's sizes are N(0, V·U)."""
 
+import functools
 from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxstats.core.ibss.effect import total
 from jaxstats.core.ibss.evidence import NormalEvidence
 from jaxstats.core.ibss.joint.evidence import JointEvidence, invert, times
 from jaxstats.core.numerics import record, static
@@ -58,35 +60,41 @@ class Alone:
 class Exchangeable:
     """In the columns that carry it, the effect is a common size plus one of their own.
 
-    The samples must be independent. No matrix is then needed.
+    All carry it, or each in turn is `left_out`. The samples must be independent, and no matrix is
+    then needed.
     """
 
     weights: jax.Array
-    carriers: jax.Array  # (C, K) ones and zeros
     correlation: float = static()
+    columns: int = static()
+    left_out: bool = static(False)
+
+    @property
+    def carriers(self) -> jax.Array:
+        """Ones and zeros, of shape (C, K)."""
+        K = self.columns
+        return jnp.asarray(1 - np.eye(K) if self.left_out else np.ones((1, K)), self.weights.dtype)
 
     def covariances(self) -> jax.Array:
-        own = (1 - self.correlation) * jnp.eye(self.carriers.shape[1], dtype=self.weights.dtype)
+        own = (1 - self.correlation) * jnp.eye(self.columns, dtype=self.weights.dtype)
         return (own + self.correlation) * self.carriers[:, None] * self.carriers[:, :, None]
 
     def components(self, evidence: JointEvidence, V: jax.Array) -> Components:
-        own, common, carried = V * (1 - self.correlation), V * self.correlation, self.carriers
-        left = 1 / (1 + own * evidence.precision)
-        score, columns = evidence.score * left, range(len(left))
+        own, common = V * (1 - self.correlation), V * self.correlation
+        left, carried = 1 / (1 + own * evidence.precision), self.carriers[:, :, None]
+        score, roots = evidence.score * left, jnp.sqrt(left)
 
-        def summed(values: jax.Array) -> jax.Array:  # XLA fuses this, but not a product
-            return jnp.asarray(sum(carried[:, k, None, None] * values[k] for k in columns))
+        def summed(values: jax.Array) -> jax.Array:
+            return (total(values) - values if self.left_out else total(values)[None])[:, None]
 
         pooled = NormalEvidence(summed(score), summed(evidence.precision * left))
         shared = pooled.under_normal(common)
-        factor, roots = shared.factor, jnp.sqrt(left)
-        for k in columns:
-            factor *= jnp.where(carried[:, k, None, None] > 0, roots[k], 1)
+        factor = shared.factor * functools.reduce(jnp.multiply, roots)
         return Components(
-            factor,
+            factor / roots[:, None] if self.left_out else factor,
             shared.exponent + summed(own / 2 * evidence.score * score),
-            carried[:, :, None] * (left * shared.mean + own * score),
-            carried[:, :, None] * left * (own + left * shared.variance),
+            carried * (left * shared.mean + own * score),
+            carried * left * (own + left * shared.variance),
         )
 
 
@@ -121,14 +129,13 @@ def ancestry_patterns(K: int, dtype: jnp.dtype) -> tuple[Family, ...]:
     """Most effects are shared closely, some loosely, and some act in one or in all but one."""
     if K == 1:
         return (Alone(jnp.ones(1, dtype)),)
-    carriers, close = np.ones((1, K)), np.array([0.7])
-    if K > 2:
-        carriers, close = np.r_[carriers, 1 - np.eye(K)], np.r_[0.6, np.full(K, 0.1 / K)]
-    return (
+    families = (
         Alone(jnp.full(K, 0.2 / K, dtype)),
-        Exchangeable(jnp.asarray(close, dtype), jnp.asarray(carriers, dtype), _CLOSE),
-        Exchangeable(jnp.full(1, 0.1, dtype), jnp.ones((1, K), dtype), _LOOSE),
+        Exchangeable(jnp.full(1, 0.6 if K > 2 else 0.7, dtype), _CLOSE, K),
+        Exchangeable(jnp.full(1, 0.1, dtype), _LOOSE, K),
+        Exchangeable(jnp.full(K, 0.1 / K, dtype), _CLOSE, K, left_out=True),
     )
+    return families if K > 2 else families[:-1]
 
 
 def trait_weights(T: int) -> np.ndarray:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax.scipy.special import erfc
 
 from jaxstats.core import control
-from jaxstats.core.ibss.effect import normalise, total
+from jaxstats.core.ibss.effect import total
 from jaxstats.core.ibss.joint.evidence import JointEvidence
 from jaxstats.core.ibss.joint.patterns import Alone, Components, Family
 from jaxstats.core.ibss.priors.variance_search import best_prior_variance
@@ -105,27 +105,32 @@ class SharingPrior:
         self, evidence: JointEvidence, V: jax.Array
     ) -> tuple[list[Components], list[jax.Array], jax.Array, jax.Array]:
         """Return the components, their posterior shares, and the mixture's Bayes factors."""
-        each, p = (
-            [family.components(evidence, V) for family in self.families],
-            evidence.score.shape[-1],
-        )
-        weighted = [
-            (family.weights.reshape(*part.exponent.shape[:2], 1), part)
-            for family, part in zip(self.families, each, strict=True)
-        ]
+        weighted, p = self._components(evidence, V), evidence.score.shape[-1]
         allowed = [jnp.where(w > 0, part.exponent, -jnp.inf).reshape(-1, p) for w, part in weighted]
         shift = jax.lax.stop_gradient(functools.reduce(jnp.maximum, map(_greatest, allowed)))
         masses = [_mass(weights, part, shift) for weights, part in weighted]
         whole = _summed([mass.reshape(-1, p) for mass in masses])
-        return each, [mass / whole for mass in masses], whole, shift
+        return [part for _, part in weighted], [mass / whole for mass in masses], whole, shift
+
+    def _components(
+        self, evidence: JointEvidence, V: jax.Array
+    ) -> list[tuple[jax.Array, Components]]:
+        """Return each family's, after its weights in their shape."""
+        each = ((family.weights, family.components(evidence, V)) for family in self.families)
+        return [(weights.reshape(*part.exponent.shape[:2], 1), part) for weights, part in each]
 
     def _slopes(self, evidence: JointEvidence, places: Places, V: jax.Array) -> tuple[Any, ...]:
         """Return the effect's log Bayes factor, and its first two derivatives in log V."""
+        weights = places.weights * places.varies
+        silent = places.null + (places.weights - weights).sum()
 
         def lbf(step: jax.Array) -> jax.Array:
-            _, _, factor, exponent = self._mix(evidence, V * jnp.exp(step))
-            given = Conditional(factor, exponent, zero, zero, zero)
-            return normalise(given, places, one).lbf
+            """The products keep XLA from fusing all patterns into one slow loop."""
+            each = self._components(evidence, V * jnp.exp(step))
+            allowed = (jnp.where((w > 0) & (weights > 0), part.exponent, 0) for w, part in each)
+            shift = jax.lax.stop_gradient(functools.reduce(jnp.maximum, map(jnp.max, allowed)))
+            whole = sum((_mass(w, part, shift) @ weights).sum() for w, part in each)
+            return jnp.log(whole + silent * jnp.exp(-shift)) + shift
 
         zero, one = jnp.zeros_like(V), jnp.ones_like(V)
         (value, slope), (_, curvature) = jax.jvp(lambda s: jax.jvp(lbf, [s], [one]), [zero], [one])

@@ -10,10 +10,12 @@ from jaxstats.core import control
 from jaxstats.core.docstrings import explained_by
 from jaxstats.core.ibss.fit import solve, summarise
 from jaxstats.core.ibss.joint.evidence import JointEvidence
-from jaxstats.core.ibss.joint.likelihoods import Stacked
+from jaxstats.core.ibss.joint.likelihoods import Ancestries, Stacked
 from jaxstats.core.ibss.joint.prior import SharingPrior
 from jaxstats.core.ibss.likelihoods.reporting import Noise
-from jaxstats.core.ibss.loop import State
+from jaxstats.core.ibss.loop import State, start
+from jaxstats.core.ibss.adjoint import with_derivatives
+from jaxstats.core.ibss.joint.pairs import run_with_pairs
 from jaxstats.core.ibss.options import SusieOptions
 from jaxstats.core.ibss.protocols import Model, Posterior
 from jaxstats.core.ibss.result import SusieFields, SusieResult, Values
@@ -62,7 +64,7 @@ def fit_jointly(
     data: Statistics, model: Model, options: SusieOptions, observed: jax.Array
 ) -> JointResult:
     """Fit the model. `observed`, of shape (K, p), says which z were given."""
-    state, prior, likelihood = solve(data, model, options), model.prior, model.likelihood
+    state, prior, likelihood = _solve(data, model, options), model.prior, model.likelihood
     assert isinstance(prior, SharingPrior)
     assert isinstance(likelihood, Stacked)
 
@@ -109,3 +111,13 @@ def fit_jointly(
         pattern_probability=pattern,
         covariance=jnp.tensordot(result.V[:, None] * pattern, covariances, 1),
     )
+
+
+def _solve(data: Statistics, model: Model, options: SusieOptions) -> State:
+    """Several ancestries are refined by pairs, which is far quicker than by refits."""
+    L, several = options.effects(len(data.varies)), len(data.xty) > 1
+    if not (options.refine and isinstance(model.likelihood, Ancestries) and several and L > 1):
+        return solve(data, model, options)
+    held, tol, max_iter = jax.lax.stop_gradient((model, options.tol, options.max_iter))
+    fresh = start(held, L, data.xty.shape, options.convergence_method == "pip")
+    return with_derivatives(model, run_with_pairs(held, fresh, tol, max_iter), options.tol)
