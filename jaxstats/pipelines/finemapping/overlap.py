@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from jaxstats.api.susie.joint_loci import checked_correlation
+from jaxstats.api.susie.joint_matrices import checked_correlation
 from jaxstats.io.faults import reading
 from jaxstats.io.regions import Region, sites, within
 from jaxstats.io.strands import complement

@@ -65,7 +65,7 @@ def examine_ancestries(
     )
 
 
-@kernel()
+@kernel(quick_compile=True)
 def fit_ancestries(
     examined: tuple[Examined, ...], setting: JointSetting, options: SusieOptions
 ) -> Fitted:

@@ -11,7 +11,12 @@ from jaxstats.core.compiling import kernel
 from jaxstats.core.docstrings import explained_by
 from jaxstats.core.failed_fits import guard_derivatives
 from jaxstats.core.ibss.association import Association, ZMethod
-from jaxstats.core.ibss.joint.kernels import JointSetting, examine_ancestries, fit_ancestries, fit_traits
+from jaxstats.core.ibss.joint.kernels import (
+    JointSetting,
+    examine_ancestries,
+    fit_ancestries,
+    fit_traits,
+)
 from jaxstats.core.ibss.joint.result import JointResult
 from jaxstats.core.ibss.models import reference_ld, require_one_statistic, susie_rss
 from jaxstats.core.ibss.options import JointKeywords, Numbers, SusieOptions, parse_options

@@ -55,7 +55,7 @@ def run_with_pairs(model: Model, fresh: State, tol: ArrayLike, max_iter: ArrayLi
         sound = found.status <= Status.NOT_CONVERGED
         better = (rounds == 0) | sound & (found.elbo > best.elbo + tol)
         move = _best_move(model, found, better & sound)
-        promising = move.gain > -_SLACK
+        promising = move.gain > 0
         begin = control.cond(promising, lambda: _moved(model, fresh, found, move), lambda: found)
         return select(better, found, best), begin, promising, rounds + 1
 
@@ -98,9 +98,9 @@ def _best_move(model: Model, state: State, wanted: jax.Array) -> _Move:
         others = b - total(effects.b[which]), fitted - total(effects.fitted[which])
         evidence, V = likelihood.evidence(*others), effects.V[which[0]]
         locus = _Locus(_Side(evidence.score, evidence.precision), likelihood.gram, log_prior, V)
-        pair = locus.search()
+        pair = locus.search(log_prior - _SLACK * seen)
         odds, alone, sizes = jax.vmap(locus.judge)(jnp.stack([pair, leads[which]]))
-        gain = jnp.where(seen[pair].all(), -jnp.inf, odds[0] - jnp.maximum(odds[1], alone[1]))
+        gain = odds[0] - jnp.maximum(odds[1], alone[1]) + _SLACK * (1 - seen[pair].sum())
         means = sizes[0] * evidence.stretch * (pair[:, None, None] == jnp.arange(len(seen)))
         move = select(gain > best.gain, _Move(gain, which, means), best)
         return left & (jnp.arange(2 * L) != left.argmax()), move
@@ -118,7 +118,7 @@ class _Locus:
     log_prior: jax.Array
     V: jax.Array
 
-    def search(self) -> jax.Array:
+    def search(self, wanted: jax.Array) -> jax.Array:
         """Give strong and unlike variables their best partners. Then improve on the best pair."""
         Search = tuple[jax.Array, jax.Array, jax.Array]  # candidates' ranks, a pair, and its rank
         variables = jnp.arange(len(self.log_prior))
@@ -127,13 +127,13 @@ class _Locus:
             ranks, pair, best = state
             j = jnp.where(i < _TRIES, ranks.argmax(), pair[1])
             one, r = self._side(j), self.gram.correlations(j, variables)
-            found = _pair(one, self.every, r, self.V).exponent + self.log_prior + self.log_prior[j]
+            found = _pair(one, self.every, r, self.V).exponent + wanted + wanted[j]
             found = jnp.where(variables == j, -jnp.inf, found)
             alike = total(one.precision * r**2) > _PROXY * one.precision.sum()
             new = jnp.stack([j, found.argmax()]), found.max()
             return jnp.where(alike, -jnp.inf, ranks), *select(new[1] > best, new, (pair, best))
 
-        ranks = self._alone(self.every).exponent + self.log_prior
+        ranks = self._alone(self.every).exponent + wanted
         first = ranks, jnp.full(2, ranks.argmax()), jnp.full_like(self.V, -jnp.inf)
         return control.fori_loop(0, _TRIES + 1, add, first)[1]
 
@@ -162,8 +162,14 @@ def _pair(one: _Side, other: _Side, r: jax.Array, V: jax.Array) -> _Pair:
     cross = r * jnp.sqrt(one.precision) * jnp.sqrt(other.precision)
     each = _Block(one.precision, other.precision, cross, own)
     scores = each.solve(one.score, other.score)
-    (first, between), (_, second) = each.solve(one.precision, cross), each.solve(cross, other.precision)
-    pooled, summed = _Block(total(first), total(second), total(between), common), [*map(total, scores)]
+    (first, between), (_, second) = (
+        each.solve(one.precision, cross),
+        each.solve(cross, other.precision),
+    )
+    pooled, summed = (
+        _Block(total(first), total(second), total(between), common),
+        [*map(total, scores)],
+    )
     shared = [common * x for x in pooled.solve(*summed)]
     exponent = own * total(one.score * scores[0] + other.score * scores[1])
     exponent += shared[0] * summed[0] + shared[1] * summed[1]
@@ -184,4 +190,6 @@ class _Block:
     def solve(self, x: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Multiply a vector by the inverse."""
         scale = 1 / self.determinant
-        return scale * (self._second * x - self._cross * y), scale * (self._first * y - self._cross * x)
+        return scale * (self._second * x - self._cross * y), scale * (
+            self._first * y - self._cross * x
+        )

@@ -18,7 +18,7 @@ from jaxstats.core.ibss.protocols import Conditional, Places, Posterior
 from jaxstats.core.numerics import divide, record, root, static
 
 _MOST_EXCLUDED = 40  # keeps the derivative in a weight of 0 finite
-_LONGEST_STEP, _LAST_STEP, _MOST_STEPS = 1.5, 0.05, 20  # in log V
+_LONGEST_STEP, _LAST_STEP, _MOST_STEPS = 1.5, 0.15, 20  # in log V
 _FAINT = 0.1  # the χ² that an effect must be expected to add
 
 

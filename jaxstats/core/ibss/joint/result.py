@@ -8,14 +8,14 @@ import jax.numpy as jnp
 
 from jaxstats.core import control
 from jaxstats.core.docstrings import explained_by
+from jaxstats.core.ibss.adjoint import with_derivatives
 from jaxstats.core.ibss.fit import solve, summarise
 from jaxstats.core.ibss.joint.evidence import JointEvidence
 from jaxstats.core.ibss.joint.likelihoods import Ancestries, Stacked
+from jaxstats.core.ibss.joint.pairs import run_with_pairs
 from jaxstats.core.ibss.joint.prior import SharingPrior
 from jaxstats.core.ibss.likelihoods.reporting import Noise
 from jaxstats.core.ibss.loop import State, start
-from jaxstats.core.ibss.adjoint import with_derivatives
-from jaxstats.core.ibss.joint.pairs import run_with_pairs
 from jaxstats.core.ibss.options import SusieOptions
 from jaxstats.core.ibss.protocols import Model, Posterior
 from jaxstats.core.ibss.result import SusieFields, SusieResult, Values
