@@ -29,7 +29,7 @@ lowest: install
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/lowest
 	$(BIN)/uv pip install --quiet --python .venv/lowest --resolution lowest-direct --editable . \
 		--requirements pyproject.toml $(EXTRAS)
-	$(BIN)/uv pip install --quiet --python .venv/lowest hatchling hypothesis pytest scikit-learn
+	$(BIN)/uv pip install --quiet --python .venv/lowest chex hatchling hypothesis pytest scikit-learn
 	.venv/lowest/bin/pytest --quiet
 
 # On a machine with a GPU: compare its results with the CPU's, and time it.

@@ -4,6 +4,7 @@ import gc
 import os
 import subprocess
 import sys
+import tempfile
 import unittest.mock
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import scipy.linalg  # noqa: F401 (it has a BLAS of its own)
 import threadpoolctl
 
 from jaxstats.core.compiling import quick_compile_options
+from jaxstats.runner.cluster import share_gpus
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, database=None
@@ -22,8 +24,13 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
-def pytest_configure():
-    """Most of the tests' time goes to compiling. Commands that they start keep the defaults."""
+def pytest_configure(config):
+    """Most of the tests' time goes to compiling, so all processes share a cache, at first empty."""
+    if not hasattr(config, "workerinput"):
+        cache = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        config.add_cleanup(cache.cleanup)
+        os.environ["XDG_CACHE_HOME"] = cache.name
+    share_gpus()
     gc.set_threshold(100_000)
     threadpoolctl.threadpool_limits(1)
     flags = [
@@ -53,9 +60,9 @@ def reference():
 
 
 @pytest.fixture(scope="session")
-def cli(tmp_path_factory):
-    """Run the command in a fresh process, with a compilation cache of its own."""
-    environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path_factory.mktemp("cache"))}
+def cli():
+    """Run the command in a fresh process."""
+    environment = dict(os.environ)
 
     def run(*arguments):
         command = [sys.executable, "-m", "jaxstats", *map(str, arguments)]

@@ -65,7 +65,7 @@ def test_a_trait_that_lacks_variants_leaves_them_missing(tmp_path):
     with bed_reader.open_bed(PANELS[0]) as bed:
         counted, X = pd.Series(bed.allele_1, bed.sid), bed.read(dtype="float64")
     np.testing.assert_allclose(locus.z, np.c_[z_of(short, counted), z_of(HDL, counted)], atol=1e-6)
-    np.testing.assert_allclose(locus.R.matrix[:200, :200], np.corrcoef(X.T), atol=1e-5)
+    np.testing.assert_allclose(locus.R.to_numpy(), np.corrcoef(X.T), atol=1e-5)
 
 
 def test_a_run_of_traits_finds_the_opposed_effect_and_resumes(tmp_path, monkeypatch):

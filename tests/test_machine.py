@@ -19,8 +19,8 @@ from jaxstats.runner.ownership import output_path
 from jaxstats.runner.store import claim
 
 _COMPILE = """
-from jaxstats.runner.compile_cache import keep_compiled_programs
-keep_compiled_programs()
+from jaxstats.runner.compile_cache import use_jax_cache
+use_jax_cache()
 import jax
 print(jax.jit(lambda x: 2 * x + 1)(3))
 """

@@ -82,10 +82,12 @@ def test_the_locks_cover_the_dependencies_with_hashes_and_no_addresses():
 def test_a_second_run_compiles_nothing(cli, tmp_path, monkeypatch, command):
     monkeypatch.chdir(ROOT)
     monkeypatch.setitem(cli.environment, "JAX_EXPLAIN_CACHE_MISSES", "1")
+    monkeypatch.setitem(cli.environment, "JAX_LOG_COMPILES", "1")
     monkeypatch.setitem(cli.environment, "XDG_CACHE_HOME", str(tmp_path))
     runs = [cli(*command.split(), "--out", tmp_path / f"{run}.csv") for run in range(2)]
     assert [run.returncode for run in runs] == [0, 0]
-    assert ["PERSISTENT COMPILATION CACHE MISS" in run.stderr for run in runs] == [True, False]
+    sign = "PERSISTENT COMPILATION CACHE MISS" if "study" in command else "XLA compilation"
+    assert [sign in run.stderr for run in runs] == [True, False]
 
 
 def test_info_names_the_versions_and_devices(cli):
@@ -135,12 +137,13 @@ def public_functions():
     for module in (jaxstats, jaxstats.core):
         for value in (getattr(module, name) for name in module.__all__):
             members = vars(value).items() if inspect.isclass(value) else [("", value)]
+            members = [(name, getattr(f, "__func__", f)) for name, f in members]
             yield from (f for name, f in members if inspect.isfunction(f) and name[:1] != "_")
 
 
 def test_help_explains_every_argument():
     for function in public_functions():
-        wanted = set(inspect.signature(function).parameters) - {"self"}
+        wanted = set(inspect.signature(function).parameters) - {"self", "cls"}
         for name, parameter in inspect.signature(function).parameters.items():
             if parameter.kind == parameter.VAR_KEYWORD:
                 (keywords,) = typing.get_args(parameter.annotation)

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 import jaxstats
 from jaxstats import Status
-from jaxstats.api.susie import driver
+from jaxstats.runner import hardware
 from tests import oracles
 from tests.oracles import locus, members
 
@@ -89,7 +89,7 @@ def test_the_wide_batches_of_an_accelerator_give_the_same_fits(rng, monkeypatch)
     arguments = scores, np.corrcoef(X.T), [200, 200, 200, 300, 200]
     with pytest.warns(jaxstats.FailedTraitWarning):
         single = jaxstats.susie_rss(*arguments)
-    monkeypatch.setattr(driver, "_batch_width", lambda *_: 4)
+    monkeypatch.setattr(hardware, "wants_batches", lambda _: True)
     with pytest.warns(jaxstats.FailedTraitWarning):
         batched = jaxstats.susie_rss(*arguments)
     assert batched.status == single.status

@@ -18,13 +18,13 @@ from jaxstats.api.arrays import (
 )
 from jaxstats.api.failures import check_status
 from jaxstats.api.labels import Labels, align, labels_of
+from jaxstats.api.scope import on_threads
 from jaxstats.api.staging import padded_samples
 from jaxstats.core.docstrings import explained_by
 from jaxstats.core.lasso.cross_validation import LassoResult, at_once, choose, deal
 from jaxstats.core.lasso.folds import Penalties, Score, fit_without, share
 from jaxstats.core.lasso.homotopy import FEW
 from jaxstats.core.numerics import layout_of
-from jaxstats.runner.pool import core_count, map_in_order
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -125,9 +125,8 @@ def _on_all_cores(X: Array, y: Array, foldid: Array, wanted: Penalties) -> Lasso
     shared, count = share(folds, wanted), len(folds.rows)
 
     def fit(fold: int) -> tuple[Any, Score]:
-        with jax.enable_x64(True):  # the scope belongs to the thread
-            path, score = fit_without(fold, folds, shared, wanted)
+        path, score = fit_without(fold, folds, shared, wanted)
         return path if fold == count else None, jax.device_get(score)
 
-    paths, scores = zip(*map_in_order(fit, range(count + 1), core_count()), strict=True)
+    paths, scores = zip(*on_threads(fit, range(count + 1)), strict=True)
     return choose(folds, paths[-1], jax.tree.map(lambda *each: np.stack(each), *scores))

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from jaxstats.cli.options import Scheduler, option
+from jaxstats.cli.options import Device, Scheduler, option
 from jaxstats.study.catalog import bundled, read_toml, write_template
 
 app = typer.Typer(help="Run replicate studies.", no_args_is_help=True)
@@ -13,7 +13,6 @@ Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The --out of a run.
 Replicates = Annotated[int | None, option("N", "Default: the study's own.")]
 Seed = Annotated[int | None, option("S", "Default: the study's own.")]
 Out = Annotated[Path | None, option("DIR", "Keep the results here, or resume.")]
-Device = Annotated[Literal["cpu", "gpu"] | None, typer.Option(help="Default: any GPUs there are.")]
 AllowCode = Annotated[
     bool, typer.Option("--allow-code", help="Run the Python files that the declaration names.")
 ]

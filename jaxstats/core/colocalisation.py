@@ -3,7 +3,6 @@
 import dataclasses
 from typing import NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
@@ -11,7 +10,7 @@ from jax.typing import ArrayLike
 from jaxstats.core.compiling import kernel
 from jaxstats.core.ibss.effect import log_bayes_factors
 from jaxstats.core.ibss.evidence import NormalEvidence
-from jaxstats.core.numerics import divide, floats, result_record
+from jaxstats.core.numerics import divide, floats, require_shape, result_record
 from jaxstats.core.status import Status, first_status
 
 # Caps the log Bayes factor of a variant that the other signal lacks, over the best common one.
@@ -92,12 +91,15 @@ def coloc(
     4
     """
     first, second = floats(first, second)
-    chex.assert_rank([first, second], {1, 2})
+    require_shape("first", first, (None,), (None, None))
+    require_shape("second", second, (len(first),), (len(first), None))
     priors = jnp.stack([jnp.asarray(prior, first.dtype) for prior in (p1, p2, p12)])
     weights = [
         w if w is None else jnp.asarray(w, first.dtype) for w in (prior_weights1, prior_weights2)
     ]
-    chex.assert_equal_shape_prefix([first, second, *(w for w in weights if w is not None)], 1)
+    for each in weights:
+        if each is not None:
+            require_shape("The prior weights", each, (len(first),))
 
     def pair(one: jax.Array, other: jax.Array) -> ColocResult:
         return compare_pair(one, other, in_common(one, other), priors, *weights)

@@ -7,7 +7,6 @@ factors). That has the ELBO's gradient and costs no fit, so fits and maximisatio
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Unpack
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -19,7 +18,7 @@ from jaxstats.core.docstrings import explained_by
 from jaxstats.core.ibss.association import ZMethod
 from jaxstats.core.ibss.models import susie_rss
 from jaxstats.core.ibss.options import FitKeywords, SusieOptions
-from jaxstats.core.numerics import divide, floats, result_record, root
+from jaxstats.core.numerics import divide, floats, require_shape, result_record, root
 from jaxstats.core.status import Status, first_status
 
 _MOST_ROUNDS = 30
@@ -88,7 +87,7 @@ def learn_prior(
 @with_own_settings
 def _learn_prior(z: Any, R: Any, n: Any, annotations: Any, options: RssKeywords) -> Enrichment:
     z, R, annotations = floats(z, R, annotations)
-    chex.assert_shape(annotations, (*z.shape, None))
+    require_shape("annotations", annotations, (*z.shape, None))
     z, R, n, annotations = control.vary_together((z, R, jnp.broadcast_to(n, len(z)), annotations))
     batch = None if jax.default_backend() == "cpu" else len(z)
 

@@ -39,6 +39,16 @@ def floats(*arrays: ArrayLike) -> list[jax.Array]:
     return [jnp.asarray(array, dtype) for array in arrays]
 
 
+def require_shape(name: str, array: ArrayLike, *shapes: tuple[int | None, ...]) -> None:
+    """Refuse an array that has none of these shapes, in which None is any length."""
+    found = jnp.shape(array)
+    for shape in shapes:
+        if len(shape) == len(found) and all(n in (None, found[i]) for i, n in enumerate(shape)):
+            return
+    wanted = " or ".join(map(str, shapes)).replace("None", "any")
+    raise ValueError(f"{name} has shape {found}, but must have {wanted}. For a batch, use vmap.")
+
+
 def divide(numerator: ArrayLike, denominator: jax.Array) -> jax.Array:
     """Divide, giving 0 where the denominator is 0."""
     zero = denominator == 0

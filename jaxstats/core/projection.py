@@ -3,7 +3,6 @@
 import functools
 from typing import Any, NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
@@ -12,7 +11,7 @@ from jaxstats.core import anderson, control, linalg
 from jaxstats.core.compiling import kernel
 from jaxstats.core.failed_fits import guard_derivatives
 from jaxstats.core.implicit import differentiate_as, fixed_point
-from jaxstats.core.numerics import floats, result_record
+from jaxstats.core.numerics import floats, require_shape, result_record
 from jaxstats.core.spectral_split import upper_projector
 from jaxstats.core.status import Status, first_status
 
@@ -81,7 +80,7 @@ def nearest_pd(
         max_iter: The most projections to make. Default: 100.
     """
     (given,) = floats(A)
-    chex.assert_shape(given, (len(given), len(given)))
+    require_shape("The matrix", given, (len(given), len(given)))
     project = functools.partial(_project, corr, keep_diag)
     return guard_derivatives(project, given, eig_tol, conv_tol, posd_tol, max_iter)
 

@@ -2,8 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import jax
-
 from jaxstats.core.compiling import quick_compile_options
 from jaxstats.runner.hardware import Hardware
 from jaxstats.study.jaxprs import steps_within
@@ -51,12 +49,7 @@ def longest_chunk(hardware: Hardware, share: int, chunk_size: int) -> int | None
 
     It is rounded up, so that runs of about the same length can use the same program.
     """
-    return None if hardware.device == "cpu" else min(1 << (share - 1).bit_length(), chunk_size)
-
-
-def is_out_of_memory(error: jax.errors.JaxRuntimeError) -> bool:
-    """Say whether XLA could not allocate, in compiling or in running."""
-    return "RESOURCE_EXHAUSTED" in str(error) or "out of memory" in str(error).lower()
+    return min(1 << (share - 1).bit_length(), chunk_size) if hardware.wants_batches else None
 
 
 def outputs(forms: tuple[Form, ...]) -> list[list[Any]]:

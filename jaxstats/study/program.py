@@ -15,7 +15,7 @@ import numpy as np
 
 from jaxstats.core.compiling import KEPT_PROGRAMS, quick_compile_options, with_own_settings
 from jaxstats.core.linalg import may_hang_in_threads
-from jaxstats.runner.hardware import Hardware, local_devices
+from jaxstats.runner.hardware import Hardware, local_devices, out_of_memory
 from jaxstats.study import blocks, lanes
 from jaxstats.study.blocks import Block
 from jaxstats.study.stragglers import with_narrowing_loops
@@ -74,7 +74,7 @@ class Program:
                     numbers = [step.numbers(device) for step in steps]
                     return self._run(device, block, numbers, stream, start, count)
                 except jax.errors.JaxRuntimeError as error:
-                    if not blocks.is_out_of_memory(error):
+                    if not out_of_memory(error):
                         raise
                 self._narrow(device, block)
 

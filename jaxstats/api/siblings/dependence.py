@@ -15,26 +15,28 @@ from jaxstats.api.siblings.exactness import (
     Dependence,
     beyond_chance,
     confirmed,
+    evenly,
+    most_from_rounding,
     standardised,
 )
 
 _SPARE_ROWS = 48  # beyond one for each column, in the search for a sum
 _AMPLE_ROWS = 9  # beyond one for each column
 _TOO_WIDE = 64  # so many siblings dilute a sum that too few rows cannot show
-_SKETCH, _BLOCK = 24, 256
+_SAMPLE, _BLOCK = 96, 256
+_PROJECTION = np.random.default_rng(0).normal(size=_SAMPLE)
 _FEW_TERMS, _MOST_TERMS = 6, 1000
 
 
 def copies(values: Array) -> Iterator[Dependence]:
     """Yield pairs of which one is the other, in the same or other units."""
-    rows = np.unique(np.linspace(0, len(values) - 1, 4 * _SKETCH).astype(int))
+    rows = evenly(len(values), _SAMPLE)
     sample = values[rows]
     if len(rows) < LEAST_FREEDOM + 2:
         return
     Z = np.nan_to_num(standardised(sample)[0])
-    sketch = np.random.default_rng(0).normal(size=(_SKETCH, len(rows))) @ Z
     # Copies lie side by side in any order by one projection, so only neighbours are compared.
-    order = np.argsort(np.abs(sketch[0]))
+    order = np.argsort(np.abs(_PROJECTION[: len(rows)] @ Z))
     order, seen = order[_varied(sample)[order]], set()
     for start in range(0, max(len(order) - _BLOCK, 1), _BLOCK):
         block = order[start : start + 2 * _BLOCK]
@@ -47,7 +49,11 @@ def copies(values: Array) -> Iterator[Dependence]:
             some = np.sort(unexplained[:, :: max(len(block) // 32, 1)], 1)
             usual = some[:, max(2 * (some.shape[1] - 1) // 3, 1)]
         bound = usual * beyond_chance(len(rows) - 2, values.shape[1] ** 2)
-        close = np.argwhere(np.triu(unexplained < np.maximum(bound, FINEST)[:, None]))
+        alike = unexplained < np.maximum(bound, FINEST)[:, None]
+        if not alike.any():
+            continue
+        rounding = most_from_rounding(sample[:, block])
+        close = np.argwhere(np.triu(alike & (unexplained < FINEST + rounding + rounding[:, None])))
         for pair, typical in zip(np.sort(block[close], 1), usual[close[:, 0]], strict=True):
             if pair[1] not in seen and (found := confirmed(values, pair, typical / 2)):
                 seen.add(pair[1])
@@ -67,9 +73,9 @@ def first_sum(values: Array) -> Dependence | None:
         return found
     if not 2 < len(columns) <= min(len(values) - LEAST_FREEDOM - 1, _MOST_TERMS):
         return None
-    rows = np.argsort(missing[:, columns].sum(1), kind="stable")[: len(columns) + _SPARE_ROWS]
-    if not missing.any():
-        rows = np.unique(np.linspace(0, len(values) - 1, len(rows)).astype(int))
+    rows = evenly(len(values), len(columns) + _SPARE_ROWS)
+    if missing.any():
+        rows = np.argsort(missing[:, columns].sum(1), kind="stable")[: len(rows)]
     sample = values[rows][:, columns]
     Z = standardised(sample)[0]
     gaps = np.isnan(Z)
@@ -88,7 +94,7 @@ def first_sum(values: Array) -> Dependence | None:
     weights = lapack.dtrtri(root, lower=True)[0]
     freedom = len(rows) - 1 - np.arange(len(columns))
     variance = 1 / (weights**2).sum(1) / freedom
-    usual = np.quantile(variance, 0.7)
+    usual = np.interp(0.7 * (len(variance) - 1), np.arange(len(variance)), np.sort(variance))
     for last in np.flatnonzero(variance < UNLIKE * usual).tolist():
         errors = np.sqrt((weights[:last] ** 2).sum(0) / freedom[last])
         evidence = np.abs(weights[last, :last]) / errors[:last]

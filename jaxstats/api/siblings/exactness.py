@@ -21,6 +21,11 @@ class Dependence(NamedTuple):
     weights: Array
 
 
+def evenly(rows: int, most: int) -> Array:
+    """Return all rows' numbers, or `most` that are evenly spread from the first to the last."""
+    return np.arange(rows) if rows <= most else np.arange(most) * (rows - 1) // (most - 1)
+
+
 def beyond_chance(freedom: int, tries: int) -> float:
     """Return the share of the usual variance below which so many tries should find none."""
     return float(min(UNLIKE, (_CHANCE / tries) ** (2 / freedom)))
@@ -61,6 +66,14 @@ def confirmed(
     return Dependence(columns, weights / np.abs(weights).max()) if exact else None
 
 
+def most_from_rounding(values: Array) -> Array:
+    """Bound, generously, the share of each column's variance that `confirmed` may excuse."""
+    resolution = _resolution(np.where(np.isnan(values), np.fmax.reduce(values), values))
+    # In other rows, a column may seem to have one decimal place less.
+    bound: Array = _SLACK * len(values) * (10 * resolution / standardised(values)[1]) ** 2 / 12
+    return bound
+
+
 def standardised(values: Array) -> tuple[Array, Array]:
     """Return centred columns of unit length, and the lengths. NaN stays."""
     known = ~np.isnan(values)
@@ -74,7 +87,7 @@ def standardised(values: Array) -> tuple[Array, Array]:
 
 def _resolution(values: Array) -> Array:
     """Return the step to which each column was rounded: its last decimal place, or last bit."""
-    sizes = np.abs(values[np.unique(np.linspace(0, len(values) - 1, 24).astype(int))])
+    sizes = np.abs(values[evenly(len(values), 24)])
     largest = np.abs(values).max(0)
     with np.errstate(over="ignore"):
         single = (values.astype(np.float32) == values).all(0)

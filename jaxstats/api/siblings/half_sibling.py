@@ -18,6 +18,7 @@ from jaxstats.api.siblings.covariates import encode, warn_of_lost_effects
 from jaxstats.api.siblings.derived import find_relations
 from jaxstats.api.siblings.fit import HalfSiblingFit
 from jaxstats.api.siblings.leak import refuse_leak
+from jaxstats.api.siblings.padding import suited_threads
 from jaxstats.core import Status
 
 _LEAK_CHECKED = 100  # targets at most: more are not the stars of one image
@@ -74,8 +75,9 @@ def fit_series(
     """Do the work of `half_sibling`. The `extras` come from this fit, and so need no other."""
     options = {name: value for name, value in options.items() if value is not None}
     arguments = checked(Y, siblings, options)
-    relations = find_relations(arguments, labels_of(Y, 1), labels_of(siblings, 1))
-    result = relations.fit(arguments | {"extras": extras})
+    with suited_threads(arguments):  # once for both, since setting them takes a while
+        relations = find_relations(arguments, labels_of(Y, 1), labels_of(siblings, 1))
+        result = relations.fit(arguments | {"extras": extras})
     covariates = {
         name: encode(name, options[name], labels_of(Y), len(result.noise))
         for name in {"protect", "shared"} & options.keys()

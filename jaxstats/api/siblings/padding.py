@@ -23,17 +23,27 @@ def padded_length(rows: int, series: int) -> int:
     return -(-rows // step) * step
 
 
+def suited_threads(arguments: Mapping[str, Any]) -> contextlib.AbstractContextManager[None]:
+    """Hold BLAS to one thread, unless the data are large."""
+    small = min(_size(arguments)) <= _ONE_THREAD_UP_TO
+    return blas_threads(1) if small else contextlib.nullcontext()
+
+
 def run_core(arguments: Mapping[str, Any]) -> Any:
     """Return the core's result, in NumPy."""
-    rows, series = len(arguments["Y"]), np.size(arguments.get("siblings", arguments["Y"])[0])
+    rows, series = _size(arguments)
     extra = padded_length(rows, series) - rows
     # As new rows they teach nothing, and as copies they hold no gap or outlier of their own.
     padded = {name: _lengthen(arguments[name], extra) for name in BY_ROW if name in arguments}
     padded["new_rows"] = arguments.get("new_rows", 0) + extra
-    with blas_threads(1) if min(rows, series) <= _ONE_THREAD_UP_TO else contextlib.nullcontext():
+    with suited_threads(arguments):
         result = in_float64(core.half_sibling, **{**arguments, **padded})
     cut = {name: getattr(result, name) for name in ("signal", "noise", "signal_se", "factors")}
     return dataclasses.replace(result, **jax.tree.map(lambda values: values[:rows], cut))
+
+
+def _size(arguments: Mapping[str, Any]) -> tuple[int, int]:
+    return len(arguments["Y"]), np.size(arguments.get("siblings", arguments["Y"])[0])
 
 
 def _lengthen(values: Array, extra: int) -> Array:

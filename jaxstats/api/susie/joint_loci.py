@@ -18,7 +18,7 @@ from jaxstats.api.susie.joint_matrices import (
     checked_covariances,
     staged_matrices,
 )
-from jaxstats.api.susie.ld import LD, as_ld, checked_panel_size
+from jaxstats.api.susie.ld import LD, as_matrix, checked_panel_size
 from jaxstats.api.susie.locus import Staged
 from jaxstats.api.susie.options import check_options, check_weights
 from jaxstats.api.susie.summaries import (
@@ -111,7 +111,7 @@ class TraitsLocus:
     def stage(self, options: SusieKeywords) -> Staged:
         require_one_statistic(self.z, None, None, self.z_method)
         as_array("z", self.z, 2)
-        table = TraitColumns(ld := as_ld(self.R), "R", "z", self.z)
+        table = TraitColumns(ld := as_matrix(self.R), "R", "z", self.z)
         T, missing = table.count, np.isnan(table.values[:, ld.usable])
         z, n = _statistics(table, table.values, self.n, [ld] * T, (missing != missing[0]).any())
         study = panel = covariances = weights = None

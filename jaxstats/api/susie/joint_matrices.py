@@ -4,14 +4,13 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxstats.api.arrays import Array, as_array, finite_array
 from jaxstats.api.labels import Labels, align, labels_of
+from jaxstats.api.scope import on_threads
 from jaxstats.api.susie.columns import TraitColumns
-from jaxstats.api.susie.ld import LD, PartialLD
-from jaxstats.runner.pool import core_count, map_in_order
+from jaxstats.api.susie.ld import LD, PartialLD, as_matrix
 
 _ROUNDING = 1e-6
 
@@ -84,11 +83,10 @@ def staged_matrices(R: Any, name: str, statistics: Any) -> list[LD]:
             f"R must hold a matrix for each of the {K} columns of {name}: pass a list of them, "
             "or a dict with the columns' labels."
         )
-    device = jax.config.jax_default_device  # which is each thread's own
 
     def stage(ancestry: tuple[Any, Any, Array]) -> LD:
         column, given, lacking = ancestry
-        with about(column), jax.default_device(device):
+        with about(column):
             if hasattr(given, "iloc") and names is not None and names.is_unique:
                 spare = names[lacking].difference(given.index)  # it may leave out what it lacks
                 if len(spare):
@@ -100,9 +98,9 @@ def staged_matrices(R: Any, name: str, statistics: Any) -> list[LD]:
                 raise ValueError(
                     f"R has {size} rows and {name} {p}. Give each a row for every variable."
                 )
-            return given if isinstance(given, LD) else PartialLD(given, lacking)
+            return as_matrix(given) if isinstance(given, LD) else PartialLD(given, lacking)
 
-    matrices = list(map_in_order(stage, zip(columns, R, absent.T, strict=True), core_count()))
+    matrices = list(on_threads(stage, zip(columns, R, absent.T, strict=True)))
     named = [ld.names for ld in matrices if ld.names is not None]
     if named and not all(own.equals(named[0] if names is None else names) for own in named):
         raise ValueError(

@@ -123,3 +123,13 @@ def checked_panel_size(size: Any) -> float | None:
 def as_ld(R: Any) -> LD:
     """Prepare a matrix, unless that is done."""
     return R if isinstance(R, LD) else LD(R)
+
+
+def as_matrix(R: Any) -> LD:
+    """Do likewise for a fit that reads most rows, where genotypes would be slower."""
+    ld = as_ld(R)
+    if not isinstance(ld.matrix, Factored):
+        return ld
+    formed = PartialLD(ld.to_numpy(), ~ld.usable)
+    formed.names, formed.panel_size = ld.names, ld.panel_size
+    return formed

@@ -3,7 +3,6 @@
 import dataclasses
 from typing import Any, Literal
 
-import chex
 import jax
 import jax.numpy as jnp
 
@@ -11,7 +10,7 @@ from jaxstats.core.ibss.matrices import Factored, as_symmetric
 from jaxstats.core.ibss.operators import Spectral
 from jaxstats.core.ibss.statistics import Statistics, from_statistics
 from jaxstats.core.ld.leads import Scores
-from jaxstats.core.numerics import record, static
+from jaxstats.core.numerics import record, require_shape, static
 
 ZMethod = Literal["wald", "score"]
 
@@ -59,7 +58,7 @@ def from_association(trait: Association, R: Any, standardize: bool) -> tuple[Sta
         return dataclasses.replace(data, n_known=False), Scores(z, jnp.zeros_like(z), data.gram)
     own = n = jnp.asarray(trait.n, z.dtype)
     if own.ndim:
-        chex.assert_equal_shape([own, z])
+        require_shape("n", own, z.shape)
         n = jnp.where(present, own, 0).max()
         own = jnp.where(present, own, n)
     var_y = one if trait.var_y is None else jnp.asarray(trait.var_y, z.dtype)

@@ -8,13 +8,12 @@ import dataclasses
 import functools
 from typing import Any
 
-import chex
 import jax
 import jax.numpy as jnp
 
 from jaxstats.core import control
 from jaxstats.core.compiling import kernel
-from jaxstats.core.numerics import divide, floats, record, root_or_zero
+from jaxstats.core.numerics import divide, floats, record, require_shape, root_or_zero
 from jaxstats.core.products import add_rows, combine_rows, map_rows
 
 _KEPT = 128
@@ -177,7 +176,7 @@ def with_matrix(vector: Any, matrix: Any) -> tuple[jax.Array, Any]:
     if isinstance(matrix, Symmetric):
         return jnp.asarray(vector, matrix.diagonal().dtype), matrix
     vector, matrix = floats(vector, matrix)
-    chex.assert_shape(matrix, vector.shape[-1:] * 2)
+    require_shape("The matrix", matrix, vector.shape[-1:] * 2)
     return vector, matrix
 
 

@@ -6,7 +6,6 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Unpack, get_args
 
-import chex
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
@@ -25,7 +24,7 @@ from jaxstats.core.ibss.kernels import (
 from jaxstats.core.ibss.options import SusieKeywords, SusieOptions, parse_options
 from jaxstats.core.ibss.result import SusieResult
 from jaxstats.core.ibss.samples import gram_pays, prepare_samples
-from jaxstats.core.numerics import center, floats
+from jaxstats.core.numerics import center, floats, require_shape
 
 Family = Literal["gaussian", "binomial"]
 takes_options = functools.partial(explained_by, SusieOptions, keywords=SusieKeywords)
@@ -200,8 +199,8 @@ def _susie(
 ) -> SusieResult:
     def fit(X: Any, y: Any, covariates: Any, options: SusieOptions) -> SusieResult:
         X, y = floats(X, y)
-        chex.assert_rank([X, y], [2, 1])
-        chex.assert_equal_shape_prefix([X, y], 1)
+        require_shape("X", X, (None, None))
+        require_shape("y", y, X.shape[:1])
         if covariates is not None:
             covariates = jnp.asarray(covariates, y.dtype).reshape(len(y), -1)
         X, offset = center(X) if intercept else (X, jnp.zeros_like(X[0]))

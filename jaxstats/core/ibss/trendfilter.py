@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, Unpack
 
-import chex
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
@@ -18,7 +17,7 @@ from jaxstats.core.ibss.options import SusieKeywords, SusieOptions, WarmStart, p
 from jaxstats.core.ibss.result import SusieResult
 from jaxstats.core.ibss.sets import Candidate
 from jaxstats.core.ibss.statistics import Statistics
-from jaxstats.core.numerics import center, divide, floats, record, root, root_or_zero
+from jaxstats.core.numerics import center, divide, floats, record, require_shape, root, root_or_zero
 
 _QUARTILE = 0.6745  # of the standard normal
 
@@ -89,7 +88,7 @@ def trend_options(keywords: Mapping[str, Any], order: int) -> SusieOptions:
 @kernel()
 def _susie_trendfilter(y: Any, options: SusieOptions) -> SusieResult:
     def fit(y: jax.Array, options: SusieOptions) -> SusieResult:
-        chex.assert_rank(y, 1)
+        require_shape("y", y, (None,))
         return fit_trend(y, jnp.ones_like(y), options).result
 
     return guard_derivatives(fit, *floats(y), options)

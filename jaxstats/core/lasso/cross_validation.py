@@ -3,7 +3,6 @@
 import functools
 from typing import Any
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,7 +11,7 @@ from jax.typing import ArrayLike
 from jaxstats.core.compiling import kernel
 from jaxstats.core.lasso.folds import Fit, Folds, Penalties, Score, fit_without, share
 from jaxstats.core.lasso.homotopy import FEW
-from jaxstats.core.numerics import center, divide, floats, layout_of, result_record
+from jaxstats.core.numerics import center, divide, floats, layout_of, require_shape, result_record
 from jaxstats.core.status import Status, first_status
 
 
@@ -84,7 +83,8 @@ def deal(
 ) -> Folds:
     """Put the rows into folds: by a layout, by traced labels, or else at random."""
     X, y = floats(X, y)
-    chex.assert_rank([X, y], [2, 1])
+    require_shape("X", X, (None, None))
+    require_shape("y", y, X.shape[:1])
     n = len(y)
     if foldid is not None:  # any fold may hold any number of rows
         layout = jnp.where(jnp.unique(foldid, size=nfolds)[:, None] == foldid, jnp.arange(n), n)

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from typing import Literal, NamedTuple, get_args
 
-import chex
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import cho_solve
@@ -15,7 +14,7 @@ from jaxstats.core import control, linalg
 from jaxstats.core.compiling import kernel
 from jaxstats.core.docstrings import explained_by
 from jaxstats.core.ibss.association import explained_share
-from jaxstats.core.numerics import divide, floats, result_record
+from jaxstats.core.numerics import divide, floats, require_shape, result_record
 
 SMethod = Literal["null-mle", "null-partialmle", "null-pseudomle"]
 _SPACING = 1.05  # between the deviations of the mixture's components
@@ -87,7 +86,7 @@ def kriging_rss(
 
 def _decompose(z: ArrayLike, R: ArrayLike, n: ArrayLike | None) -> _Null:
     z, R = floats(z, R)
-    chex.assert_shape(R, z.shape * 2)
+    require_shape("R", R, z.shape * 2)
     present = ~jnp.isnan(z)
     z = jnp.where(present, z, 0)
     z *= jnp.sqrt(explained_share(z, None if n is None else jnp.asarray(n, z.dtype)))

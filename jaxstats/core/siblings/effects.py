@@ -27,6 +27,8 @@ from jaxstats.core.status import Status
 _CAUCHY = 2.385  # in standard errors: 95% efficient for normal errors
 _REWEIGHTINGS = 12
 _NODES = 64
+# So few series can hide a factor that is strong enough to bias their tests, and so get a spare one.
+_FEW_SERIES = 40
 
 
 class Confounding(NamedTuple):
@@ -47,7 +49,9 @@ def estimate(
     if sizes is not None and panel.scale.depth is not None:
         observed = jnp.where(panel.trusted, given.values, 0) * jnp.exp(-sizes) + working.PSEUDOCOUNT
         values = jnp.where(panel.trusted, jnp.log(observed), values + panel.scale.depth - sizes)
-    factors, _ = find_factors(values, covariates, given.row_weights().mean(1), panel.own_sd)
+    spare = int(given.protect is not None and values.shape[1] <= _FEW_SERIES)
+    weights = given.row_weights().mean(1)
+    factors, _ = find_factors(values, covariates, weights, panel.own_sd, spare)
     found, effects = (training @ factors**2 > 0).sum(), None
     if given.protect is not None:
         design, protected = jnp.hstack([covariates, factors]), given.protect.shape[1]
@@ -84,6 +88,7 @@ def _adjust(
         "ab,abs->s", linalg.invert_small(products @ precision), products
     )
     variance = fits.variance / jnp.maximum(1 - leverage, 0.01)
+    variance *= _overfitting(fits, variance, usable, known)
     variance, freedom = _moderate(variance, fits.freedom, usable, unit, fits.trend)
     variance = jnp.maximum(variance, fits.least)
 
@@ -128,6 +133,21 @@ def _adjust(
     return changes, Effects(
         *(jnp.where(known_effect[:, : kinship.targets], x, jnp.nan) for x in fields)
     )
+
+
+def _overfitting(fits: SeriesFits, variance: jax.Array, usable: jax.Array, known: int) -> jax.Array:
+    """Return how much too small the variances are, because weak factors lean towards the noise.
+
+    A factor of true strength θ takes θ + n + p + np/θ from the squares of n rows and p series
+    (Benaych-Georges and Nadakuditi, 2012). Degrees of freedom allow only for n + p.
+    """
+    errors = jnp.diagonal(fits.inverse)[:, known:].T * variance
+    taken = divide(fits.slopes[known:] ** 2, errors) @ usable.astype(errors.dtype)
+    count, series = (taken > 0).sum(), usable.sum().astype(taken.dtype)
+    rows = divide((fits.freedom * usable).sum(), series)
+    cells = rows * jnp.maximum(series - count, 0)
+    beyond = jnp.maximum(taken - rows - series, 0)
+    return 1 + divide((beyond - root_or_zero(beyond**2 - 4 * cells)).sum() / 2, cells)
 
 
 def two_sided_p(squares: jax.Array, freedom: jax.Array) -> jax.Array:

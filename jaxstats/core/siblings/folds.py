@@ -94,12 +94,13 @@ def decomposer(
 
         return by_rows
 
-    gram = A.T @ A
+    gram = linalg.cross_product(A, A)
     start = 0 if probes is None else probes @ A
 
     def by_columns(fold: Fold) -> spectra.Spectrum:
         omitted = take(A, fold.omitted)
-        kept, overlap = gram - omitted.T @ omitted, take(basis, fold.omitted).T @ omitted
+        kept = gram - linalg.cross_product(omitted, omitted)
+        overlap = take(basis, fold.omitted).T @ omitted
         explained = overlap.T @ linalg.invert_small(basis.T * fold.kept @ basis) @ overlap
         own = None if probes is None else start - take(probes.T, fold.omitted).T @ omitted
         return spectra.of_gram(kept - explained, own)

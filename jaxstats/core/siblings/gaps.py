@@ -27,6 +27,7 @@ from jaxstats.core.siblings.survey import (
 from jaxstats.core.siblings.working import WorkingScale, to_working
 
 _MANY_SERIES = 500  # so many fix each row's factors at once, and EM needs few steps
+_ROWS = 128  # that are filled at once
 
 
 class Factors(NamedTuple):
@@ -104,8 +105,24 @@ def fill(
     factors: Factors, values: jax.Array, trusted: jax.Array, sources: jax.Array | bool = True
 ) -> jax.Array:
     """Replace the untrusted cells by what their row's trusted cells among `sources` predict."""
-    scores, _ = _posterior(factors, values, trusted & sources)
-    return jnp.where(trusted, values, factors.offset + scores @ factors.loadings)
+
+    def fill_rows(values: jax.Array, trusted: jax.Array) -> jax.Array:
+        scores, _ = _posterior(factors, values, trusted & sources)
+        return jnp.where(trusted, values, factors.offset + scores @ factors.loadings)
+
+    (time, series), complete = values.shape, trusted.all(1)
+    if time < 4 * _ROWS or series > _ROWS:
+        return fill_rows(values, trusted)
+
+    # Each row takes an inverse, which long series need in few. So the complete ones go last.
+    def fill_some(done: jax.Array, rows: jax.Array) -> tuple[jax.Array, None]:
+        def update(old: jax.Array) -> jax.Array:
+            return old.at[rows].set(fill_rows(values[rows], trusted[rows]))
+
+        return when(~complete[rows[0]], update, done), None
+
+    order = jnp.pad(jnp.argsort(complete), (0, -time % _ROWS), constant_values=time)
+    return control.scan(fill_some, values, order.reshape(-1, _ROWS))[0]
 
 
 def stand_in_correction(panel: Panel) -> jax.Array:

@@ -24,12 +24,13 @@ class _Estimate(NamedTuple):
 
 
 def find_factors(
-    values: jax.Array, covariates: jax.Array, weights: jax.Array, own_sd: jax.Array
+    values: jax.Array, covariates: jax.Array, weights: jax.Array, own_sd: jax.Array, spare: int = 0
 ) -> tuple[jax.Array, jax.Array]:
     """Return factors of unit variance beyond the covariates, and the series' own variances.
 
     Principal components of the series, each in units of its own variation, count as factors
-    if they stand clear of the largest that chance would give. The other factors are zero.
+    if they stand clear of the largest that chance would give, and so do the next
+    `spare` ones. The other factors are zero.
     """
     used = (weights > 0).astype(values.dtype)
     values -= covariates @ fit_each(covariates, values, weights[:, None])[0]
@@ -54,8 +55,9 @@ def find_factors(
         chance = _largest_by_chance((Z**2).sum() - squares.cumsum(), rows, series, rank)
         cautious = turn < _CAUTIOUS_ROUNDS
         clear = squares > jnp.where(cautious, _STRONG, 1) * chance
-        clear &= (2 * rank <= jnp.minimum(rows, series)) & spectra.resolved(squares)
-        vectors *= (rank <= (rank * clear).max())[:, None]
+        possible = (2 * rank <= jnp.minimum(rows, series)) & spectra.resolved(squares)
+        count = (rank * (clear & possible)).max() + spare * (turn == _ROUNDS - 1)
+        vectors *= (possible & (rank <= count))[:, None]
 
         left = (Z**2).sum(0) - squares @ vectors**2
         variance = divide(left, 1 - (vectors**2).sum(0))

@@ -4,14 +4,13 @@ import dataclasses
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
 from jaxstats.core.failed_fits import guard_derivatives
-from jaxstats.core.numerics import layout_of
+from jaxstats.core.numerics import layout_of, require_shape
 from jaxstats.core.siblings import confinement, effects, gaps, uncertainty
 from jaxstats.core.siblings.correction import correct, subtract_mean
 from jaxstats.core.siblings.inputs import EXTRAS, FAMILIES, METHODS, SiblingData, SiblingSettings
@@ -20,6 +19,7 @@ from jaxstats.core.siblings.result import HalfSiblingResult
 from jaxstats.core.siblings.skipping import may_hold, when
 
 _LEADING = 40  # components to try first when there are many more
+_CHEAP_TO_PASS = 10_000
 
 
 def half_sibling(
@@ -80,8 +80,9 @@ def half_sibling(
     arrays = [Y] if siblings is None else [Y, siblings]
     dtype = jnp.promote_types(jnp.result_type(*arrays, float), jnp.float32)
     data = [_array(values, dtype) for values in arrays]
-    chex.assert_rank(data[0], 2 if siblings is None else {1, 2})
-    chex.assert_equal_shape_prefix(data, 1)
+    require_shape("Y", data[0], (None, None), *[(None,)] * (siblings is not None))
+    for other in data[1:]:
+        require_shape("siblings", other, (len(data[0]), *other.shape[1:]))
     time = len(data[0])
     targets = data[0].size // time
 
@@ -129,9 +130,9 @@ def half_sibling(
     settings = _with_defaults(chosen, given, time - new_rows, robust)
     latent = "factors" in extras or "effects" in extras
     if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(given)):
-        return _solve(
-            dataclasses.replace(given, values=jax.device_put(given.values)), settings, latent
-        )
+        if given.values.size > _CHEAP_TO_PASS:  # or each stage would copy them
+            given = dataclasses.replace(given, values=jax.device_put(given.values))
+        return _solve(given, settings, latent)
     return guard_derivatives(lambda given: _solve(given, settings, latent), given)
 
 
@@ -209,7 +210,7 @@ def _members(groups: Any, targets: int) -> tuple[Any, Any]:
     if isinstance(groups, jax.core.Tracer):
         raise TypeError("groups sets the shapes of the computation, so it cannot be traced.")
     names, codes = np.unique(np.asarray(groups), return_inverse=True)
-    chex.assert_shape(codes, (targets,))
+    require_shape("groups", codes, (targets,))
     return (None, None) if len(names) == targets else (codes, layout_of(codes))
 
 

@@ -177,6 +177,11 @@ def _errors(
     if len(fits.gain) == 1:
         return jnp.ones((1, targets), scores.dtype)
 
+    if versions * targets == 1:  # one product serves all candidates
+        predicted = scores @ (fits.gain * fits.loadings[:, 0, 0]).T
+        residual = (jnp.reshape(observed, (-1, 1)) - predicted) * fits.mix[:, 0, 0]
+        return (counted * residual**2).sum(0)[:, None]
+
     def error(candidate: tuple[jax.Array, jax.Array]) -> jax.Array:
         gain, mix = candidate
         predicted = (scores * gain) @ fits.loadings.reshape(rank, -1)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxstats.core import decompositions
+from jaxstats.core import decompositions, linalg
 from jaxstats.core.numerics import divide
 
 _POWER_STEPS = 2
@@ -58,7 +58,7 @@ def of_rows(rows: jax.Array, rank: int | None = None, precise: bool = False) -> 
     if precise or rows.dtype != jnp.float64:
         return Spectrum(*decompositions.singular(rows))
     if rows.shape[1] <= len(rows):
-        return of_gram(rows.T @ rows)
+        return of_gram(linalg.cross_product(rows, rows))
     left = of_gram(rows @ rows.T)
     return from_row_side(left, left.vectors @ rows)
 

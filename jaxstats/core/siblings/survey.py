@@ -11,7 +11,7 @@ from jaxstats.core.siblings import spectra
 
 FACTORS = 20  # at most
 GROSS = 8  # a cell this many standard deviations from its prediction is an outlier
-_EXACT_UP_TO = 64
+_EXACT_UP_TO = 100
 _STRETCHES = 20
 _CROWDED = 0.3  # of one factor: how much more than its share a fifth of the rows may hold
 _DOMINANT = 0.4  # a leverage
@@ -142,6 +142,7 @@ def outliers(seen: Survey) -> jax.Array:
 
 
 def _largest_other(cells: jax.Array) -> jax.Array:
-    top = jnp.arange(cells.shape[1]) == cells.argmax(1, keepdims=True)
-    second = jnp.where(top, 0, cells).max(1, keepdims=True)
-    return jnp.where(top, second, cells.max(1, keepdims=True))
+    largest = cells.max(1, keepdims=True)
+    top = cells == largest
+    alone = top & (top.astype(cells.dtype).sum(1, keepdims=True) == 1)
+    return jnp.where(alone, jnp.where(top, 0, cells).max(1, keepdims=True), largest)

@@ -12,6 +12,7 @@ import pandas as pd
 
 from jaxstats.api.labels import listing
 from jaxstats.api.memory import require_memory
+from jaxstats.api.scope import everyday
 from jaxstats.core.siblings.field import Field, correct_one, survey_field
 from jaxstats.io.light_curves import (
     LightCurve,
@@ -124,7 +125,7 @@ def _weights(errors: np.ndarray) -> np.ndarray:
 def _correct(
     field: Field, star: int, near: np.ndarray, weights: np.ndarray, folds: int
 ) -> list[np.ndarray]:
-    with jax.enable_x64(True), blas_threads(1):
+    with everyday(), blas_threads(1):
         return [np.asarray(x) for x in correct_one(field, np.int32(star), near, weights, folds)]
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 from jaxstats.api.susie.joint_loci import AncestriesLocus, TraitsLocus
 from jaxstats.api.susie.ld import LD
 from jaxstats.io.harmonise import Harmonised, Reference, variant_names
+from jaxstats.io.panel import Genotypes
 from jaxstats.io.strands import complement
 from jaxstats.pipelines.finemapping.loci import OWN, Prepared, Refusal, require_room
 from jaxstats.pipelines.finemapping.summary_locus import (
@@ -22,15 +23,13 @@ _LEAST_SHARED = 0.05  # of an input's variants, that some other input must have
 
 
 class _Remembering:
-    """A `Reference` that computes its correlations once, and notes which rows were last matched."""
+    """A `Reference` that reads its matrix once for all traits."""
 
     def __init__(self, reference: Reference) -> None:
         self.variants, self.counts_minor = reference.variants, reference.counts_minor
         self._reference, self._held, self._R = reference, np.zeros(0, int), np.zeros((0, 0))
-        self.rows = self._held
 
     def correlations(self, rows: np.ndarray) -> np.ndarray:
-        self.rows = rows
         if not np.isin(rows, self._held).all():
             self._held = np.union1d(self._held, rows)
             self._R = self._reference.correlations(self._held)
@@ -62,14 +61,14 @@ class JointFiles:
                 opened, size = part.reference(
                     [p.stats for p in self.parts] if traits else [part.stats]
                 )
-                reference = _Remembering(opened)
+                reference = opened if isinstance(opened, Genotypes) else _Remembering(opened)
             try:
                 locus, refusal = part.matched(reference)
             except ValueError as error:
                 refusal = Refusal("failed", str(error))
             if refusal:
                 raise Refusal(refusal.status, f"{part.file}: {refusal}")
-            plain = pd.Index(reference.rows), np.ones(len(reference.rows))
+            plain = pd.Index(locus.ld.rows), np.ones(len(locus.ld.rows))
             inputs.append(_Input(locus, *(plain if traits else _by_alleles(locus, reference))))
             panel_sizes.append(size)
         keys = inputs[0].keys.append([own.keys for own in inputs[1:]])
@@ -84,6 +83,7 @@ class JointFiles:
         variants = _variants(inputs, places, z, self.names)
         table = pd.DataFrame(z, variants.variant_id, list(self.names))
         lead, column = np.unravel_index(np.nanargmax(np.abs(z)), z.shape)
+        require_room(int(len(keys) * (1 if traits else len(inputs)) ** 0.5), 0, True)
         fitted: Any
         if traits:
             R, counted = reference.correlations(keys.to_numpy()), np.fmax.reduce(panel, 1)
@@ -92,7 +92,6 @@ class JointFiles:
                 table, LD(R, table.index, size), n, *prior, frequencies=(study, counted)
             )
         else:
-            require_room(int(len(keys) * len(inputs) ** 0.5), 0, True)
             matrices = [_spread(*both, len(keys)) for both in zip(inputs, places, strict=True)]
             R = matrices[column]
             fitted = AncestriesLocus(
@@ -133,7 +132,7 @@ def allele_pairs(first: Sequence[str], second: Sequence[str]) -> tuple[list[str]
     return names, np.array(turns)
 
 
-def _by_alleles(locus: Harmonised, reference: _Remembering) -> tuple[pd.Index, np.ndarray]:
+def _by_alleles(locus: Harmonised, reference: Reference) -> tuple[pd.Index, np.ndarray]:
     """The strand of an A/T or C/G variant was settled against the panel, so its allele counts."""
     variants = locus.variants
     effect, other = variants.effect_allele.to_numpy(), variants.other_allele.to_numpy()
@@ -142,7 +141,7 @@ def _by_alleles(locus: Harmonised, reference: _Remembering) -> tuple[pd.Index, n
         listed = (
             reference.variants.drop_duplicates("row")
             .set_index("row")
-            .allele[reference.rows]
+            .allele[locus.ld.rows]
             .to_numpy()
         )
         swapped = (listed == rest) & (rest == [complement(allele) for allele in counted])

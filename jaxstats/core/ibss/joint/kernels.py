@@ -3,7 +3,6 @@
 import dataclasses
 from typing import Any, NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
 
@@ -12,6 +11,8 @@ from jaxstats.core.ibss.allowances import Findings, allow_for, brief_if_refused,
 from jaxstats.core.ibss.association import Association, ReferenceLD, from_association
 from jaxstats.core.ibss.choices import choose_likelihood, choose_places, shares
 from jaxstats.core.ibss.joint import patterns
+from jaxstats.core.ibss.joint.evidence import invert
+from jaxstats.core.ibss.joint.gaps import impute_traits
 from jaxstats.core.ibss.joint.likelihoods import Ancestries, Stacked, correlated
 from jaxstats.core.ibss.joint.operators import SeparateGrams, SharedGram
 from jaxstats.core.ibss.joint.prior import SharingPrior
@@ -21,7 +22,8 @@ from jaxstats.core.ibss.operators import Gram
 from jaxstats.core.ibss.options import SusieOptions
 from jaxstats.core.ibss.protocols import Model
 from jaxstats.core.ibss.statistics import Statistics
-from jaxstats.core.numerics import divide, floats, record, root
+from jaxstats.core.ld.leads import Scores
+from jaxstats.core.numerics import divide, floats, record, require_shape, root
 from jaxstats.core.status import Status
 
 
@@ -46,7 +48,7 @@ class Examined(NamedTuple):
 def examine_ancestry(trait: Association, reference: ReferenceLD, standardize: bool) -> Examined:
     """Check one ancestry, whose R must be finite. All that are alike can share this program."""
     z, R = floats(trait.z, reference.R)
-    chex.assert_shape(R, z.shape * 2)
+    require_shape("R", R, z.shape * 2)
     trait = jax.tree.map(lambda values: jnp.asarray(values, z.dtype), trait)
     trait = _per_allele(trait, reference, standardize)
     data, scores = from_association(trait, R, standardize)
@@ -87,27 +89,31 @@ def fit_traits(columns: Association, setting: JointSetting, options: SusieOption
     """Fit traits, likewise. Unless n has an entry for each z, all must have the same variables."""
     (reference,) = setting.references
     z, R = floats(columns.z, reference.R)
-    chex.assert_shape(R, z.shape[1:] * 2)
+    require_shape("R", R, z.shape[1:] * 2)
     columns = jax.tree.map(lambda values: jnp.asarray(values, z.dtype), columns)
     observed = ~jnp.isnan(z) & (jnp.diag(R) != 0)
     present, uneven = observed.any(0), columns.n.ndim == 2
 
-    def examine_one(trait: Association) -> tuple[Statistics, Findings]:
+    def examine_one(trait: Association) -> tuple[Statistics, Findings, Any]:
         whole, wanted = data, scores = from_association(trait, R, True)
         if uneven:  # the 0 is a placeholder, which the imputation gives no weight
             filled = jnp.where(present & ~data.present, 0, trait.z)
             n = jnp.where(data.present, trait.n, data.n)
             whole, wanted = from_association(dataclasses.replace(trait, z=filled, n=n), R, True)
-        found = examine(data, scores, trait, reference, wanted)
-        return dataclasses.replace(whole, gram=None), found
+        found = examine(data, scores, trait, reference)
+        return dataclasses.replace(whole, gram=None), found, (wanted.z, wanted.noise)
 
-    each, found = jax.lax.map(examine_one, columns)
+    each, found, wanted = jax.lax.map(examine_one, columns)
     inverse_norm = present / root(jnp.diag(R), present)
     gram = SharedGram(Gram(R, inverse_norm, inverse_norm), each.d[:, None])
     given, T = setting.residual_correlation, len(z)
     residual = jnp.asarray(jnp.eye(T) if given is None else given, z.dtype)
-    chex.assert_shape(residual, (T, T))
+    require_shape("residual_correlation", residual, (T, T))
     residual = (residual + residual.T) / 2
+    if uneven:
+        whitening = invert(residual[:, :, None])[0][:, :, 0]
+        imputed = impute_traits(Scores(*wanted, gram.gram), observed, whitening, found.error)
+        found = found._replace(imputation=imputed)
     plain = Stacked(_likelihoods(each, found, options, exact=True), gram)
     likelihood = correlated(plain, jnp.sqrt(gram.multiples), residual, found.error.max(), len(R))
     found = found._replace(panel_size=jnp.full(T, found.panel_size.min()))
@@ -128,7 +134,7 @@ def _row(stacked: Any, k: Any) -> Any:
 
 def _weights(given: Any, count: int, dtype: jnp.dtype) -> jax.Array:
     if given is not None:
-        chex.assert_shape(jnp.asarray(given), (count,))
+        require_shape("mixture_weights", jnp.asarray(given), (count,))
     return shares(given, jnp.ones(count, bool), dtype)
 
 
@@ -178,7 +184,7 @@ def _fit(
     scale = jnp.asarray(options.scaled_prior_variance * data.y_variance, dtype)
     if setting.covariances is not None:
         given, scale = jnp.asarray(setting.covariances, dtype), jnp.ones_like(scale)
-        chex.assert_shape(given, (None, K, K))
+        require_shape("The prior's covariances", given, (None, K, K))
         weights = _weights(setting.weights, len(given), dtype)
         families = (patterns.Matrices(weights, (given + given.mT) / 2),)
     method = "optim" if options.estimate_prior_variance else "fixed"
