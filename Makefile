@@ -35,7 +35,7 @@ lowest: install
 # On a machine with a GPU: compare its results with the CPU's, and time it.
 gpu: .venv/dev
 	$(BIN)/python -m pip install --quiet --editable ".[cuda]"
-	$(BIN)/pytest --quiet -m gpu
+	$(BIN)/pytest --quiet -m gpu --numprocesses auto --maxprocesses 8
 	$(BIN)/python -m benchmarks devices
 
 lint: .venv/dev

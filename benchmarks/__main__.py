@@ -1,5 +1,6 @@
 """`python -m benchmarks [SUITE ...]` prints a Markdown table for each suite."""
 
+import compileall
 import importlib
 import platform
 import sys
@@ -7,8 +8,11 @@ from pathlib import Path
 
 import jax
 
+from jaxstats.runner.cluster import share_gpus
 from jaxstats.runner.pool import core_count
 
+share_gpus()
+compileall.compile_dir(Path(__file__).parents[1] / "jaxstats", quiet=1)  # as installing does
 suites = sorted(path.stem[6:] for path in Path(__file__).parent.glob("suite_*.py"))
 if unknown := set(sys.argv[1:]) - set(suites):
     sys.exit(f"No such suite: {', '.join(unknown)}. Choose from: {', '.join(suites)}.")

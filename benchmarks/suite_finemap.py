@@ -70,31 +70,31 @@ def _timed(folder: Path, name: str, *arguments: object) -> tuple[float, str]:
     return seconds, f"{peak:,.0f} MB; {table.variants.sum():,} variants; {table.sets.sum()} sets"
 
 
-def write_gwas(folder: Path, rng: np.random.Generator) -> None:
+def write_gwas(folder: Path, rng: np.random.Generator, count: int = ROWS) -> None:
     """Each locus is a stretch of one simulated region. The rows between loci are noise."""
     region, sizes = loci.genotypes(rng, N, 8000), rng.integers(500, 3001, LOCI)
-    chrom, place = np.divmod(np.arange(ROWS), ROWS // 20)
+    chrom, place = np.divmod(np.arange(count), count // 20)
     chrom, position = chrom + 1, SPACING * (place + 1)
-    z, starts = rng.normal(size=ROWS).clip(-5, 5), np.arange(LOCI) * (ROWS // LOCI) + 5000
+    z, starts = rng.normal(size=count).clip(-5, 5), np.arange(LOCI) * (count // LOCI) + 1000
     parts = [region[:, first:][:, :p] for p in sizes for first in [rng.integers(8000 - p)]]
     for start, X in zip(starts, parts, strict=True):
         y = loci.outcomes(rng, X, 1)
         z[start : start + X.shape[1]] = loci.marginal_z(X, y)[:, 0]
     alt, ref = np.array([list("AC"), list("GA"), list("CT"), list("AT")])[
-        rng.integers(4, size=ROWS)
+        rng.integers(4, size=count)
     ].T
-    ids, swapped = np.char.add("rs", np.arange(ROWS).astype(str)), rng.random(ROWS) < 0.5
+    ids, swapped = np.char.add("rs", np.arange(count).astype(str)), rng.random(count) < 0.5
     columns = {
         "CHROM": chrom,
         "GENPOS": position,
         "ID": ids,
         "ALLELE0": np.where(swapped, alt, ref),
         "ALLELE1": np.where(swapped, ref, alt),
-        "INFO": rng.uniform(0.8, 1, ROWS).round(6),
-        "N": np.full(ROWS, N),
-        "TEST": np.full(ROWS, "ADD"),
+        "INFO": rng.uniform(0.8, 1, count).round(6),
+        "N": np.full(count, N),
+        "TEST": np.full(count, "ADD"),
         "BETA": (np.where(swapped, -z, z) * 0.031).round(7),
-        "SE": np.full(ROWS, 0.031),
+        "SE": np.full(count, 0.031),
         "CHISQ": (z**2).round(5),
         "LOG10P": (-(log_ndtr(-abs(z)) + np.log(2)) / np.log(10)).round(5),
     }

@@ -56,8 +56,35 @@ def gradients(X, y, number):
     return jax.grad(lambda X: sum((model(X, y, number) ** 2).sum() for model in models))(X)
 
 
+def panel(X, y, number):
+    R, z, n = X.T @ X / 100, X.T @ y / 10, 100 - 5 * np.arange(6, dtype=X.dtype)
+    return jax.grad(lambda z: core.susie_rss(z, R, n, 50, L=2).pip.sum())(z)
+
+
+def other_likelihoods(X, y, number):
+    fits = core.susie(X, y > 0, L=2, family="binomial"), core.susie(X, jax.numpy.exp(y), L=2)
+    return sum(fit.pip for fit in (*fits, core.susie(X, y, L=2, unmappable_effects="inf")))
+
+
+def change_points(X, y, number):
+    return core.susie_trendfilter(y + 4 * (np.arange(100) > 40), L=2).pip
+
+
+def joint(X, y, number):
+    R, z = X.T @ X / 100, (X.T @ y / 10)[:, None] * np.float32([1, 0.8])
+    apart = core.susie_ancestries(z, jax.numpy.stack([R, R]), np.float32([100, 80]), L=2)
+    shared = core.coloc(*(z.T**2 / 2)).probabilities[4]
+    return apart.pip + core.susie_traits(z, R, 100, L=2).pip + shared
+
+
+def counts(X, y, number):
+    Y = jax.numpy.round(20 * jax.numpy.exp(X / 3))
+    return core.half_sibling(Y, family="poisson", protect=y[:, None]).signal / 20
+
+
 MODELS = susie, susie_ss, susie_rss, half_sibling, nearest_pd, cv_lasso
 EVERYTHING = *MODELS, learn_prior, diagnostics, gradients
+EVERYTHING += panel, other_likelihoods, change_points, joint, counts
 
 
 @pytest.mark.parametrize("model", EVERYTHING)

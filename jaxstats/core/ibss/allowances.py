@@ -38,13 +38,9 @@ class Findings(NamedTuple):
 
 
 def examine(
-    data: Statistics,
-    scores: Scores,
-    trait: Association,
-    reference: ReferenceLD,
-    wanted: Scores | None = None,
+    data: Statistics, scores: Scores, trait: Association, reference: ReferenceLD
 ) -> Findings:
-    """Examine a trait. `wanted` also has variables without a z, which are then imputed."""
+    """Examine a trait."""
 
     def like_z(value: Any) -> Any:
         return None if value is None else jnp.asarray(value, scores.z.dtype)
@@ -58,7 +54,7 @@ def examine(
         known = None if trait.frequency is None else frequencies
         error = inflated = panel_error(scores, leads, n, like_z(reference.size), known)
     if jnp.ndim(0 if trait.n is None else trait.n):
-        imputation = impute(wanted or scores, scores.present, leads.first, error)
+        imputation = impute(scores, scores.present, leads.first, error)
         inflated *= error_of_imputing(scores)
     sizes = (n / (1 + scores.noise.max()), n) if data.n_known else (None, None)
     panel_size = jnp.where(error > 0, divide(1, error + 1 / n), jnp.inf)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from jaxstats.core import control
 from jaxstats.core.ibss.likelihoods.uneven import Imputation, impute
-from jaxstats.core.ld.leads import Leads, Scores
+from jaxstats.core.ld.leads import Chosen, Scores
 
 _MOST_SIGNALS = 16
 
@@ -30,13 +30,13 @@ def impute_traits(
 
         # The guide picks the anchors. Their innovations are linear in z, so they are a derivative.
         _, innovation, found = jax.jvp(of, [guide], [z], has_aux=True)
-        return Imputation._replace(found, innovation=innovation)
+        return found._replace(innovation=innovation)
 
     imputed: Imputation = jax.lax.map(one, (each.z, each.noise, measured, errors))
     return imputed
 
 
-def _signals(each: Scores, measured: jax.Array, whitening: jax.Array) -> tuple[Leads, jax.Array]:
+def _signals(each: Scores, measured: jax.Array, whitening: jax.Array) -> tuple[Chosen, jax.Array]:
     """Return the joint leads, and the z of one trait that would have all of their strength."""
     (T, p), dtype = each.z.shape, each.z.dtype
     weights, most = measured * jax.lax.rsqrt(1 + each.noise), min(_MOST_SIGNALS, p)
@@ -54,4 +54,4 @@ def _signals(each: Scores, measured: jax.Array, whitening: jax.Array) -> tuple[L
 
     first = each.z, jnp.zeros(p, dtype), jnp.array(True)
     (_, guide, _), (variables, found) = control.scan(add, first, jnp.arange(most))
-    return Leads(variables, found, None, None, None), guide
+    return Chosen(variables, found), guide

@@ -15,7 +15,7 @@ from jaxstats.core.ibss.evidence import ScaledEvidence
 from jaxstats.core.ibss.likelihoods.adjusted import Adjusted
 from jaxstats.core.ibss.likelihoods.reporting import Reporting
 from jaxstats.core.ibss.statistics import Statistics
-from jaxstats.core.ld.leads import JITTER, Leads, Scores
+from jaxstats.core.ld.leads import JITTER, Chosen, Scores
 from jaxstats.core.numerics import divide, record, root
 
 _ANCHORS = 32
@@ -64,7 +64,7 @@ class Imputation(NamedTuple):
     stretch: jax.Array
 
 
-def impute(scores: Scores, measured: jax.Array, leads: Leads, error: jax.Array) -> Imputation:
+def impute(scores: Scores, measured: jax.Array, leads: Chosen, error: jax.Array) -> Imputation:
     """Allow for the noise in `scores`. An `error` in the LD makes the anchors count for less.
 
     A variable that is present but not `measured` has only the anchors to go by.
@@ -100,7 +100,9 @@ def error_of_imputing(scores: Scores) -> jax.Array:
     return 1 + jnp.minimum(6 * missing, 0.5)
 
 
-def _find_anchors(scores: Scores, measured: jax.Array, leads: Leads, jitter: jax.Array) -> _Anchors:
+def _find_anchors(
+    scores: Scores, measured: jax.Array, leads: Chosen, jitter: jax.Array
+) -> _Anchors:
     noise, p = scores.noise, len(scores.z)
 
     def add(found: _Anchors, k: jax.Array) -> tuple[_Anchors, None]:
