@@ -18,7 +18,7 @@ from jaxstats.core.ibss.likelihoods.uneven import (
 from jaxstats.core.ibss.options import SusieOptions
 from jaxstats.core.ibss.statistics import Statistics
 from jaxstats.core.ld.consistency import Verdict, judge
-from jaxstats.core.ld.leads import Scores, find_leads
+from jaxstats.core.ld.leads import Chosen, Scores, find_leads
 from jaxstats.core.ld.panel_error import panel_error
 from jaxstats.core.numerics import divide
 from jaxstats.core.status import Status
@@ -54,7 +54,8 @@ def examine(
         known = None if trait.frequency is None else frequencies
         error = inflated = panel_error(scores, leads, n, like_z(reference.size), known)
     if jnp.ndim(0 if trait.n is None else trait.n):
-        imputation = impute(scores, scores.present, leads.first, error)
+        first = Chosen(leads.first.variables, leads.first.found)
+        imputation = impute(scores, scores.present, first, error)
         inflated *= error_of_imputing(scores)
     sizes = (n / (1 + scores.noise.max()), n) if data.n_known else (None, None)
     panel_size = jnp.where(error > 0, divide(1, error + 1 / n), jnp.inf)

@@ -57,9 +57,9 @@ class Leads(NamedTuple):
     chosen: jax.Array  # (p,) True for a lead
 
     @property
-    def first(self) -> Chosen:
+    def first(self) -> "Leads":
         """The first few alone. With a poor panel, most of the later ones only fit its error."""
-        return Chosen(self.variables[:_FIRST], self.found[:_FIRST])
+        return self._replace(variables=self.variables[:_FIRST], found=self.found[:_FIRST])
 
 
 def find_leads(scores: Scores) -> Leads:
@@ -98,7 +98,7 @@ def find_leads(scores: Scores) -> Leads:
     return control.while_loop(unfinished, add, (none, left, gains(none, left), jnp.int32(0)))[0]
 
 
-def given_leads(scores: Scores, leads: Chosen, near: jax.Array) -> tuple[jax.Array, jax.Array]:
+def given_leads(scores: Scores, leads: Leads, near: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Return `residual` and `factor` at other variables, for these leads and with derivatives."""
     variables, found = leads.variables, leads.found
     among = (found & found[:, None]) * scores.gram.correlation(variables, variables)
