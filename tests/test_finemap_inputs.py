@@ -244,7 +244,9 @@ def test_a_plot_colours_by_ld_and_counts_megabases():
 def test_every_option_is_typed_on_the_command_and_explained():
     names = {field.name for field in dataclasses.fields(FinemapOptions)}
     assert names == set(FinemapKeywords.__annotations__)
-    assert names | {"out", "scheduler"} == set(inspect.signature(command.finemap).parameters)
+    assert names | {"out", "device", "scheduler"} == set(
+        inspect.signature(command.finemap).parameters
+    )
     for name in ("finemap", "read_sumstats", "read_ld", "read_genotypes", "harmonise"):
         function = getattr(jaxstats, name)
         arguments = {*inspect.signature(function).parameters} - {"keywords"}

@@ -33,8 +33,11 @@ class StoredKernel:
 
     def __init__(self, jitted: Any, name: str, static: tuple[str, ...]) -> None:
         self._jitted, self._name, self._static = jitted, name, static
-        places = inspect.signature(jitted).parameters
-        self._static_places = {i for i, each in enumerate(places) if each in static}
+        self._static_places = {
+            i
+            for i, each in enumerate(inspect.signature(jitted).parameters.values())
+            if each.name in static and each.kind != each.KEYWORD_ONLY
+        }
         self._programs: dict[Hashable, Callable[..., Any]] = {}
         self._lock = threading.Lock()
 

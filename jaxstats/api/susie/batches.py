@@ -32,7 +32,7 @@ class Job(NamedTuple):
     def signature(self) -> Hashable:
         """Return what jobs must have in common to be stacked."""
         leaves, structure = jax.tree.flatten(self)
-        return structure, *((np.shape(leaf), np.result_type(leaf)) for leaf in leaves)
+        return structure, *((np.shape(leaf), getattr(leaf, "dtype", type(leaf))) for leaf in leaves)
 
     def bytes(self) -> int:
         """Return the size of its arrays."""

@@ -1,7 +1,6 @@
 """Loci of several ancestries, and of several traits."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 from jaxstats.api.arrays import Array, as_array
 from jaxstats.api.labels import align
 from jaxstats.api.memory import require_memory
+from jaxstats.api.scope import everyday
 from jaxstats.api.staging import pad
 from jaxstats.api.susie.columns import TraitColumns
 from jaxstats.api.susie.joint_matrices import (
@@ -89,7 +89,11 @@ class AncestriesLocus:
         columns = Association(z, n, shat, var_y, study, z_method=self.z_method)
         chosen = ancestries_options(check_options(options, matrices[0].p, table.names), K)
         setting = JointSetting(references, covariance)
-        examine = functools.partial(examine_ancestries, setting=setting, options=chosen)
+
+        @everyday()
+        def examine(columns: Association) -> Any:
+            return examine_ancestries(columns, setting, chosen)
+
         return _staged(table, fit_ancestries, columns, setting, chosen, examine)
 
 

@@ -14,6 +14,7 @@ _FLIPPED = 1.7  # the misfit that negating a lead's z removes, over the misfit t
 _LEAST_VARIABLES = 5  # among fewer, a flip looks like a second effect
 _SCRAMBLED, _SCRAMBLED_EVIDENCE = 0.35, 5  # the share of signs that disagree, and its log odds
 _CLEARLY = 6  # in z², which is odds of 20 to 1
+_EXPLAINED = 9  # a z², given a proxy, that shows no signal of its own
 _WEAK = 16  # a z² that gives no set
 _ROWS = 8  # of R, that are searched for the marks of r²
 
@@ -25,7 +26,7 @@ class Verdict(NamedTuple):
     scrambled: jax.Array  # z is in another order, or many alleles are not aligned
     flipped: jax.Array  # the z of `suspect` has the wrong sign
     suspect: jax.Array  # that variable, or else the strongest
-    dispensable: jax.Array  # it is weak, or a proxy clearly stronger, so it is no likely effect
+    dispensable: jax.Array  # it is weak, or a clearly stronger proxy explains it
 
     @property
     def refused(self) -> jax.Array:
@@ -45,7 +46,9 @@ def judge(scores: Scores, leads: Leads) -> Verdict:
     gains = jnp.where(gains > _FLIPPED, gains, 0)
     flipped = gains.any() & (scores.present.sum() >= _LEAST_VARIABLES)
     suspect, squares = leads.variables[gains.argmax()], scores.z**2 / (1 + scores.noise)
-    stronger = (jnp.abs(leads.rows[gains.argmax()]) > 0.5) & (squares > squares[suspect] + _CLEARLY)
+    r = leads.rows[gains.argmax()]
+    beyond = (scores.z[suspect] + r * scores.z) ** 2 / (1.03 - r**2 + scores.noise[suspect])
+    stronger = (jnp.abs(r) > 0.5) & (squares > squares[suspect] + _CLEARLY) & (beyond < _EXPLAINED)
     return Verdict(
         _squared(scores),
         _scrambled(scores),
