@@ -171,7 +171,7 @@ def test_running_out_of_memory_narrows_the_block(on_cpu, card):
 def test_a_real_failure_to_allocate_is_recognised():
     with pytest.raises(jax.errors.JaxRuntimeError) as raised:
         jnp.zeros((2**30, 2**30), np.int8).block_until_ready()
-    assert program.blocks.is_out_of_memory(raised.value)
+    assert hardware.out_of_memory(raised.value)
 
 
 def test_susie_on_an_accelerator_narrows_and_gives_the_cpus_sets(request):
