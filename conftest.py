@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import unittest.mock
 from pathlib import Path
 
 import hypothesis
@@ -15,7 +14,6 @@ import pytest
 import scipy.linalg  # noqa: F401 (it has a BLAS of its own)
 import threadpoolctl
 
-from jaxstats.core.compiling import quick_compile_options
 from jaxstats.runner.cluster import share_gpus
 
 hypothesis.settings.register_profile(
@@ -33,11 +31,6 @@ def pytest_configure(config):
     share_gpus()
     gc.set_threshold(100_000)
     threadpoolctl.threadpool_limits(1)
-    flags = [
-        f"--{name}={value}".lower() for name, value in (quick_compile_options("cpu") or {}).items()
-    ]
-    with unittest.mock.patch.dict(os.environ, {"XLA_FLAGS": " ".join(flags)} | dict(os.environ)):
-        jax.numpy.ones(1).sum()
 
 
 @pytest.fixture

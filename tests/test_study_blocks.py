@@ -85,7 +85,7 @@ def test_a_slow_fit_goes_on_in_a_narrow_batch():
     steps = np.full(1024, 3, np.int32)
     steps[[0, 77]], steps[100:200] = [40, 50], 9
     closed = jax.make_jaxpr(fit)(steps[0])
-    narrowing = with_narrowing_loops(closed.jaxpr)
+    narrowing = with_narrowing_loops(closed)
     (found,) = jax.jit(jax.vmap(lambda n: jax.core.eval_jaxpr(narrowing, closed.consts, n)))(steps)
     np.testing.assert_array_equal(found, steps**2)
     assert widths == [1024] * 3 + [128] * 6 + [16] * 41
@@ -190,7 +190,7 @@ def test_susies_loop_narrows_in_a_program_for_cuda(x64):
     made, numbers = each._program(["susie"]), [step._numbers for step in each._steps(["susie"])]
     chunk = jax.jit(made._chunk_of(made.block))
     traced = chunk.trace(numbers, np.zeros(2, np.uint32), np.uint32(0), np.int32(1))
-    loops = (s for s in steps_within(traced.jaxpr.jaxpr) if s.primitive.name == "while")
+    loops = (s for s in steps_within(traced.jaxpr) if s.primitive.name == "while")
     states = {name.aval.shape for name in itertools.chain(*(loop.outvars for loop in loops))}
     assert {(1024, 2, 5), (128, 2, 5), (16, 2, 5)} <= states
     assert "callback" not in traced.lower(lowering_platforms=("cuda",)).as_text()

@@ -55,7 +55,7 @@ class Features(NamedTuple):
         return jax.nn.softmax(logits, where=self.present)
 
 
-_weights = kernel(quick_compile=True)(Features.weights)
+_weights = kernel()(Features.weights)
 
 
 class RssKeywords(FitKeywords, total=False):
@@ -135,7 +135,7 @@ def refuse_own_prior(options: Mapping[str, Any]) -> None:
         raise TypeError(f"learn_prior sets the prior itself. Leave out {given.pop()}.")
 
 
-@kernel(quick_compile=True)
+@kernel()
 def standardise(annotations: Any, present: Any) -> Features:
     """Centre and scale the annotations of the variables present."""
     inside = present[..., None]
@@ -155,7 +155,7 @@ def bayes_factors(lbf_variable: Any, status: Any) -> Any:
     return xp.where(status <= Status.NOT_CONVERGED, relative, 1)
 
 
-@kernel(quick_compile=True)
+@kernel()
 def _improve(features: Features, factors: Any, theta: Any) -> tuple[jax.Array, jax.Array]:
     """Return the best θ for these Bayes factors, shape (loci, L, p), and the ELBO it gains."""
     everything = jnp.ones(len(factors), factors.dtype)
@@ -164,7 +164,7 @@ def _improve(features: Features, factors: Any, theta: Any) -> tuple[jax.Array, j
     return best, before - after
 
 
-@kernel(quick_compile=True)
+@kernel()
 def _conclude(features: Features, factors: Any, theta: Any, gain: Any, rounds: Any) -> Enrichment:
     """Report θ, and give each fold of loci weights from the other folds."""
     fold = jnp.arange(len(factors)) % _FOLDS

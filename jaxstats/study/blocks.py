@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-from jaxstats.core.compiling import quick_compile_options
 from jaxstats.runner.hardware import Hardware
 from jaxstats.study.jaxprs import steps_within
 from jaxstats.study.tracing import Form, size
@@ -29,7 +28,7 @@ def on_cpu(forms: tuple[Form, ...], data_bytes: int) -> Block:
     """Choose by the program alone, so that not even a last digit depends on the chunks."""
     steps = (step for form in forms for step in steps_within(form.jaxpr))
     tiny = all(size(name.aval) <= _LANE_BYTES for step in steps for name in step.outvars)
-    if tiny and quick_compile_options("cpu"):  # lanes need options that this version has
+    if tiny:
         return Block(_LANES, in_lanes=True)
     widest = min(_CPU_BLOCK_BYTES // data_bytes, _CPU_WIDEST)
     widest *= 2 if data_bytes <= _TINY_BYTES else 1
@@ -38,7 +37,7 @@ def on_cpu(forms: tuple[Form, ...], data_bytes: int) -> Block:
 
 def on_accelerator(forms: tuple[Form, ...], memory: int | None, longest: int) -> Block:
     """Choose what this memory allows, but no more than the longest chunk."""
-    held = size([name.aval for form in forms for name in form.jaxpr.constvars])
+    held = size([form.constants for form in forms])
     each = _MEMORY_PER_BYTE * size(outputs(forms)) + 4 * _passing(forms)
     room = max((memory or _UNKNOWN_MEMORY) - held, 0)
     return Block(min(_power_of_two(min(room // each, _ACCELERATOR_WIDEST)), longest))

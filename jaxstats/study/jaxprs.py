@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Var, jaxprs_in_params
+from jax.extend.core import Jaxpr, Literal, Var, jaxprs_in_params
 
 from jaxstats.study.fingerprint import digest
 
@@ -39,11 +39,9 @@ def structure(jaxpr: Jaxpr) -> Structure:
         return atom.aval.str_short()
 
     def parameter(value: Any) -> Any:
-        if isinstance(value, ClosedJaxpr):
-            return parameter(value.jaxpr), value.consts and digest(value.consts)
         if isinstance(value, Jaxpr):
             callbacks.extend((inner := structure(value)).callbacks)
-            return inner.operations
+            return inner.operations, value.consts and digest(value.consts)
         if isinstance(value, tuple | list):
             return list(map(parameter, value))
         # An array prints only in part, and an address differs between processes.
@@ -57,7 +55,7 @@ def structure(jaxpr: Jaxpr) -> Structure:
             callbacks.append(given.pop("callback"))
         if name.startswith(("custom_jvp", "custom_vjp", "custom_vmap")):
             # Their rules only say how to transform what the inner program computes.
-            given = {key: v for key, v in given.items() if isinstance(v, Jaxpr | ClosedJaxpr)}
+            given = {key: v for key, v in given.items() if isinstance(v, Jaxpr)}
         given.pop("name", None)
         settings = [(key, parameter(value)) for key, value in sorted(given.items())]
         lines.append((name, settings, [*map(variable, [*step.invars, *step.outvars])]))
@@ -67,10 +65,9 @@ def structure(jaxpr: Jaxpr) -> Structure:
     return found
 
 
-def without_numbers(closed: ClosedJaxpr) -> tuple[Jaxpr, list[Any]]:
-    """Turn the numbers written into a program into constants, and return all its constants."""
-    jaxpr = closed.jaxpr
-    names, values = list(jaxpr.constvars), list(closed.consts)
+def without_numbers(jaxpr: Jaxpr) -> tuple[Jaxpr, list[Any]]:
+    """Make a program's constants and written numbers its first arguments, and return those."""
+    names, values = list(jaxpr.constvars), list(jaxpr.consts)
 
     def lift(atom: Any) -> Any:
         if not isinstance(atom, Literal):
@@ -81,13 +78,12 @@ def without_numbers(closed: ClosedJaxpr) -> tuple[Jaxpr, list[Any]]:
 
     steps = [step.replace(invars=[*map(lift, step.invars)]) for step in jaxpr.eqns]
     outputs = [*map(lift, jaxpr.outvars)]
-    return jaxpr.replace(constvars=names, eqns=steps, outvars=outputs), values
+    inputs = [*names, *jaxpr.invars]
+    return jaxpr.replace(constvars=[], invars=inputs, eqns=steps, outvars=outputs), values
 
 
 def with_steps_replaced(value: Any, name: str, replace: Callable[[Any], Any]) -> Any:
     """Replace each outermost step that has this name, in a program and those within it."""
-    if isinstance(value, ClosedJaxpr):
-        return value.replace(jaxpr=with_steps_replaced(value.jaxpr, name, replace))
     if type(value) is tuple:
         return tuple(with_steps_replaced(each, name, replace) for each in value)
     if not isinstance(value, Jaxpr) or all(s.primitive.name != name for s in steps_within(value)):

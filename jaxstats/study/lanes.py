@@ -55,9 +55,8 @@ class _Block:
     def __init__(self, width: int) -> None:
         self._width = width
 
-    def call(self, closed: Any, given: Sequence[Any]) -> list[Any]:
-        jaxpr = closed.jaxpr
-        known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *given], strict=True))
+    def call(self, jaxpr: Any, given: Sequence[Any]) -> list[Any]:
+        known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*jaxpr.consts, *given], strict=True))
 
         def read(atoms: Sequence[Any]) -> list[Any]:
             return [atom.val if isinstance(atom, Literal) else known[atom] for atom in atoms]
@@ -153,7 +152,7 @@ class _Block:
 
     def _scan(self, step: Any, given: list[Any]) -> Any:
         own = step.params
-        used, start, items = _cut(given, own["num_consts"], own["num_carry"])
+        used, start, items = _cut(given, *map(len, own["ft_in"].unpack()[:2]))
 
         def advance(state: list[Any], item: list[Any]) -> Any:
             found = self.spread(self.call(own["jaxpr"], used + _in_lanes(state) + item))

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxstats.core.compiling import KEPT_PROGRAMS, quick_compile_options, with_own_settings
+from jaxstats.core.compiling import KEPT_PROGRAMS, with_own_settings
 from jaxstats.core.linalg import may_hang_in_threads
 from jaxstats.runner.hardware import Hardware, local_devices, out_of_memory
 from jaxstats.study import blocks, lanes
@@ -125,9 +125,7 @@ class Program:
                 stream = jax.device_put(np.zeros(2, np.uint32), device)
                 chunk = jax.jit(with_own_settings(self._chunk_of(block)))
                 lowered = chunk.lower(numbers, stream, np.uint32(0), np.int32(0))
-                options = quick_compile_options(device.platform) if block.width > 1 else None
-                if options and block.in_lanes:
-                    options = options | lanes.COMPILER_OPTIONS
+                options = lanes.COMPILER_OPTIONS if block.in_lanes else None
                 compiled = _Compiled(lowered.compile(options), may_hang_in_threads(lowered))
                 self._compiled[device, block] = compiled
             return self._compiled[device, block]

@@ -33,18 +33,19 @@ class Form:
     operations: str
     callbacks: tuple[int, ...]  # by id; `jaxpr` keeps them alive
     jaxpr: Any = dataclasses.field(compare=False, repr=False)
+    constants: tuple[Any, ...]  # the types of its first arguments, which are the numbers
 
     def bind(self, numbers: Numbers) -> Callable[..., list[Any]]:
         """Return the function of flat arrays that has these numbers."""
         large, used, constants = iter(numbers.large), collections.Counter[str](), []
-        for aval in (name.aval for name in self.jaxpr.constvars):
+        for aval in self.constants:
             if _is_packed(aval):
                 kind = str(aval.dtype)
                 start, used[kind] = used[kind], used[kind] + aval.size
                 constants.append(numbers.packed[kind][start : used[kind]].reshape(aval.shape))
             else:
                 constants.append(next(large))
-        return functools.partial(jax.core.eval_jaxpr, self.jaxpr, constants)
+        return functools.partial(jax.core.eval_jaxpr, self.jaxpr, (), *constants)
 
 
 class Traced:
@@ -65,8 +66,9 @@ class Traced:
         jaxpr, values = jaxprs.without_numbers(closed)
         operations, self.callbacks = jaxprs.structure(jaxpr)
         called = tuple(map(id, self.callbacks))
-        self.form = Form(operations, called, jaxprs.with_exact_callbacks(jaxpr))
-        self._numbers = _pack([name.aval for name in jaxpr.constvars], values)
+        constants = tuple(jaxpr.in_avals[: len(values)])
+        self.form = Form(operations, called, jaxprs.with_exact_callbacks(jaxpr), constants)
+        self._numbers = _pack(constants, values)
         self._placed: dict[Any, Numbers] = {}
 
     def fingerprint(self) -> str:
@@ -112,7 +114,7 @@ def _alone(form: Form) -> Any:
     return jax.jit(with_own_settings(lambda numbers, *leaves: form.bind(numbers)(*leaves)))
 
 
-def _pack(avals: list[Any], values: list[Any]) -> Numbers:
+def _pack(avals: Sequence[Any], values: list[Any]) -> Numbers:
     small, large = collections.defaultdict(list), []
     for aval, value in zip(avals, values, strict=True):
         # Cast, as JAX remembers a NumPy array's type from a trace in double precision.

@@ -124,4 +124,4 @@ def batched(fit: Callable[..., Fitted], one_locus: bool) -> Callable[..., Fitted
     together.__qualname__ += (
         f"({fit.__module__}.{fit.__qualname__}, {one_locus})"  # names it on disk
     )
-    return kernel(quick_compile=True)(together)
+    return kernel()(together)

@@ -20,7 +20,6 @@ from jaxstats.api.susie.locus import Locus, Staged
 from jaxstats.api.susie.options import pad_options
 from jaxstats.api.susie.unpacking import allocate, failed_fit, unpack
 from jaxstats.core import Status
-from jaxstats.core.compiling import compiled_quickly
 from jaxstats.core.ibss.kernels import Fitted
 from jaxstats.core.ibss.options import SusieKeywords, SusieOptions
 from jaxstats.runner.blas import blas_threads
@@ -134,7 +133,7 @@ class Fitter:
 
     def run(self, trait: Any) -> Fitted:
         """Call the kernel."""
-        return compiled_quickly(self.staged.kernel)(*self.job(trait))
+        return self.staged.kernel(*self.job(trait))
 
     def fit_alone(self, trait: Any, fitted: Any = None, storage: Array | None = None) -> SusieFit:
         """Fit a trait, unless a batch has, and again without spoilers or with more effects."""

@@ -180,7 +180,7 @@ def with_matrix(vector: Any, matrix: Any) -> tuple[jax.Array, Any]:
     return vector, matrix
 
 
-@kernel(quick_compile=True)
+@kernel()
 def measure_rows(variables: jax.Array, n: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Return the `level` and `inverse_norm` of a `Factored` matrix of n samples."""
     ones = jnp.ones(variables.shape[1], n.dtype)

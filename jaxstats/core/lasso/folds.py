@@ -94,7 +94,7 @@ def share(folds: Folds, wanted: Penalties) -> Shared:
     return Shared(sums, products, total, _training(sums, count, wanted).penalties)
 
 
-@kernel(quick_compile=True)
+@kernel()
 def fit_without(
     fold: jax.Array | int, folds: Folds, shared: Shared, wanted: Penalties
 ) -> tuple[Fit, Score]:

@@ -20,7 +20,7 @@ _ISOLATED = 20  # times more is needed of a row unlike its neighbours, which may
 _EXTRAPOLATED = 3  # the error of extrapolating a known factor is partly unavoidable
 
 
-@kernel("settings", quick_compile=True)
+@kernel("settings")
 def pin(given: SiblingData, panel: Panel, settings: SiblingSettings) -> Panel:
     """Mark the rows in which a fold's fit would leave much noise in more than one series."""
     weights, (values, factors) = jax.lax.stop_gradient(

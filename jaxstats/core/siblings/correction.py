@@ -19,7 +19,7 @@ _WORTH_MORE = 0.005  # a gain from the last components that suggests more beyond
 _HARMLESS_LEAK = 0.005  # the share of a group's signal that stand-ins may carry to its siblings
 
 
-@kernel("settings", "flawed", quick_compile=True)
+@kernel("settings", "flawed")
 def correct(
     given: SiblingData, panel: Panel, settings: SiblingSettings, flawed: bool
 ) -> tuple[HalfSiblingResult, jax.Array]:
@@ -61,7 +61,7 @@ def correct(
     return result, fit.last_gain.mean() > _WORTH_MORE
 
 
-@kernel("settings", quick_compile=True)
+@kernel("settings")
 def subtract_mean(
     given: SiblingData, panel: Panel | None, settings: SiblingSettings
 ) -> HalfSiblingResult:

@@ -39,7 +39,7 @@ class Confounding(NamedTuple):
     effects: Effects | None
 
 
-@kernel("settings", quick_compile=True)
+@kernel("settings")
 def estimate(
     given: SiblingData, panel: Panel, settings: SiblingSettings, status: jax.Array
 ) -> Confounding:

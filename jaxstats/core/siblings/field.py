@@ -56,7 +56,7 @@ def survey_field(values: jax.Array, mask: jax.Array) -> Field:
     return _reduce(panel, ~mask)
 
 
-@kernel(quick_compile=True)
+@kernel()
 def _reduce(panel: Panel, training: jax.Array) -> Field:
     """A few variable stars of like period make a component too, but one that most stars lack."""
     Z = (panel.values - panel.mean) * divide(1, panel.own_sd)

@@ -59,7 +59,7 @@ class Panel(NamedTuple):
     pinned: jax.Array  # (time,) the rows that hold such noise
 
 
-@kernel("settings", quick_compile=True)
+@kernel("settings")
 def inspect(given: SiblingData, settings: SiblingSettings) -> Panel:
     """Measure the series, and find out whether they need `repair`."""
     values, scale = to_working(given, settings)
@@ -70,7 +70,7 @@ def inspect(given: SiblingData, settings: SiblingSettings) -> Panel:
     return panel._replace(flawed=panel.flawed | (settings.robust & (seen.surprise.max() > GROSS)))
 
 
-@kernel("settings", quick_compile=True)
+@kernel("settings")
 def repair(given: SiblingData, panel: Panel, settings: SiblingSettings) -> Panel:
     """Alternate between finding outliers and filling the cells that aren't trusted."""
     training, has_gaps = given.training(), ~panel.trusted.all()

@@ -24,7 +24,7 @@ class ErrorSources(NamedTuple):
     slopes: jax.Array  # the slopes' error, as a share of the variance of a white residual
 
 
-@kernel(quick_compile=True)
+@kernel()
 def with_own_variances(given: SiblingData, panel: Panel) -> Panel:
     """Measure them more closely than the survey does, since every error scales with them."""
     weights = given.row_weights().mean(1)

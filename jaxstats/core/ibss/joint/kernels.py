@@ -44,7 +44,7 @@ class Examined(NamedTuple):
     found: Findings
 
 
-@kernel("standardize", quick_compile=True)
+@kernel("standardize")
 def examine_ancestry(trait: Association, reference: ReferenceLD, standardize: bool) -> Examined:
     """Check one ancestry, whose R must be finite. All that are alike can share this program."""
     z, R = floats(trait.z, reference.R)
@@ -67,7 +67,7 @@ def examine_ancestries(
     )
 
 
-@kernel(quick_compile=True)
+@kernel()
 def fit_ancestries(
     examined: tuple[Examined, ...], setting: JointSetting, options: SusieOptions
 ) -> Fitted:
