@@ -11,7 +11,7 @@ studies: install
 install: .venv/installed
 
 .venv/installed: pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "jaxstats needs Python 3.11 or newer: run make PYTHON=python3.12, say.")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 14) and "jaxstats needs Python 3.14 or newer: run make PYTHON=python3.14, say.")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable .
 	@touch $@
@@ -52,7 +52,7 @@ docker-studies:
 	mkdir -p results
 	HOST_USER=$$(id -u):$$(id -g) docker compose --file docker/compose.yaml run --build --rm $(FLAVOUR)
 
-LOCK = $(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 \
+LOCK = $(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.14 \
 	--generate-hashes --no-header --no-annotate
 EXTRAS = --extra astro --extra cluster --extra genomics
 

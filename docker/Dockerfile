@@ -2,7 +2,7 @@
 #   docker build -f docker/Dockerfile -t jaxstats .
 #   docker build -f docker/Dockerfile --build-arg FLAVOUR=cuda -t jaxstats:cuda .
 # JAX's wheels bring CUDA's libraries, so both images have the same base.
-ARG BASE=python:3.11-slim-bookworm
+ARG BASE=python:3.14-slim
 
 FROM ${BASE} AS build
 ARG FLAVOUR=cpu

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
 
 import jax
 
@@ -10,9 +9,6 @@ from jaxstats.core.compiling import wrapping_kernels
 from jaxstats.runner.hardware import current_device, out_of_memory
 from jaxstats.runner.pool import core_count, map_in_order
 from jaxstats.runner.programs import StoredKernel
-
-A = TypeVar("A")
-B = TypeVar("B")
 
 
 @contextlib.contextmanager
@@ -30,7 +26,7 @@ def everyday() -> Iterator[None]:
         ) from error
 
 
-def on_threads(work: Callable[[A], B], items: Iterable[A], per_core: int = 1) -> Iterator[B]:
+def on_threads[A, B](work: Callable[[A], B], items: Iterable[A], per_core: int = 1) -> Iterator[B]:
     """Yield `work(item)` in order, from threads that have that scope and the caller's device."""
     device = current_device()
 

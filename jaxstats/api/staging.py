@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -11,7 +11,6 @@ from jaxstats.api.arrays import Array
 from jaxstats.api.scope import everyday
 from jaxstats.runner.pool import core_count, map_in_order
 
-T = TypeVar("T")
 _SMALL_SIZES = (16, 64, 256, 1024, 1280)
 _ALIGNMENT = 64  # JAX copies a NumPy array again unless it starts on such a boundary
 _STRIPE = 2**16  # entries handled at once, so that checks read them from the cache
@@ -51,7 +50,7 @@ def first_aligned(values: Array) -> int:
     return int(-values.ctypes.data % _ALIGNMENT // values.itemsize)
 
 
-def each_stripe(work: Callable[[slice], T], rows: int, columns: int, least: int = 1) -> list[T]:
+def each_stripe[T](work: Callable[[slice], T], rows: int, columns: int, least: int = 1) -> list[T]:
     """Apply `work` to consecutive ranges of rows, on all cores if the matrix is large."""
     height = max(_STRIPE // columns, least)
     stripes = [slice(top, min(top + height, rows)) for top in range(0, rows, height)]

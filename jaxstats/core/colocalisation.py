@@ -97,9 +97,9 @@ def coloc(
     weights = [
         w if w is None else jnp.asarray(w, first.dtype) for w in (prior_weights1, prior_weights2)
     ]
-    for each in weights:
-        if each is not None:
-            require_shape("The prior weights", each, (len(first),))
+    for own in weights:
+        if own is not None:
+            require_shape("The prior weights", own, (len(first),))
 
     def pair(one: jax.Array, other: jax.Array) -> ColocResult:
         return compare_pair(one, other, in_common(one, other), priors, *weights)

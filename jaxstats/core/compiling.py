@@ -4,21 +4,19 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, cast
 
 import jax
 
 from jaxstats.core.control import vary_together
 
-P = ParamSpec("P")
-T = TypeVar("T")
 # A program holds up to 20 MB and 400 of the 65,530 memory mappings that Linux allows a process.
 KEPT_PROGRAMS = 48
 _LOCK, _THREAD = threading.Lock(), threading.local()
 Wrapper = Callable[[Any, str, tuple[str, ...]], Any]  # takes a jitted kernel, its name and statics
 
 
-def with_own_settings(function: Callable[P, T]) -> Callable[P, T]:
+def with_own_settings[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """Trace with full-precision products (GPUs default to TF32) and NumPy's promotion.
 
     A derivative's rule is traced after its kernel has returned, and so needs this too.
@@ -36,7 +34,7 @@ def with_own_settings(function: Callable[P, T]) -> Callable[P, T]:
     return run
 
 
-def kernel(*static: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
+def kernel[**P, T](*static: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
     """Compile a function like `jax.jit`, but forget the programs that were used longest ago.
 
     Args:

@@ -4,14 +4,13 @@ import inspect
 import re
 import textwrap
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
-F = TypeVar("F", bound=Callable[..., Any])
 _SECTION = re.compile(r"(?m)^(?:Args|Attributes):\n((?: {4}.*\n?)+)")
 _ENTRY = re.compile(r"(?m)^ {4}\**(\w+): .*\n(?: {8}.*\n)*")
 
 
-def explained_by(*sources: Any, keywords: Any = None) -> Callable[[F], F]:
+def explained_by[F: Callable[..., Any]](*sources: Any, keywords: Any = None) -> Callable[[F], F]:
     """Complete a docstring's `Args:` from those of other functions or classes.
 
     Args:

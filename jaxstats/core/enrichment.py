@@ -89,11 +89,12 @@ def _learn_prior(z: Any, R: Any, n: Any, annotations: Any, options: RssKeywords)
     z, R, annotations = floats(z, R, annotations)
     require_shape("annotations", annotations, (*z.shape, None))
     z, R, n, annotations = control.vary_together((z, R, jnp.broadcast_to(n, len(z)), annotations))
+    chosen: Any = FIT_DEFAULTS | options
     batch = None if jax.default_backend() == "cpu" else len(z)
 
     def factors_of(locus: tuple[jax.Array, ...]) -> Any:
         z, R, n, weights = locus
-        fit = susie_rss(z, R, n, prior_weights=weights, **FIT_DEFAULTS | options)
+        fit = susie_rss(z, R, n, prior_weights=weights, **chosen)
         return bayes_factors(fit.lbf_variable, fit.status)
 
     def factors_at(weights: jax.Array, _: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, Protocol, cast
 
 import jax
 import jax.numpy as jnp
@@ -21,10 +21,7 @@ class _HasStatus(Protocol):
     def status(self) -> jax.Array: ...
 
 
-T = TypeVar("T", bound=_HasStatus)
-
-
-def guard_derivatives(fit: Callable[..., T], *inputs: Any) -> T:
+def guard_derivatives[T: _HasStatus](fit: Callable[..., T], *inputs: Any) -> T:
     """Return `fit(*inputs)`. Unless its status is OK, no derivative passes through its steps.
 
     `fit` must not close over anything that is differentiated.

@@ -5,7 +5,7 @@ Each rule is written with functions that have these rules, so it holds to any or
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -17,11 +17,10 @@ from jaxstats.core.compiling import with_own_settings
 from jaxstats.core.control import vary_together
 from jaxstats.core.krylov import solve_linear
 
-T = TypeVar("T")
 Push = Callable[[Callable[[Any], Any]], Any]
 
 
-def with_rule(rule: Callable[[T, Any, Push], T], value: T, inputs: Any, held: Any = None) -> T:
+def with_rule[T](rule: Callable[[T, Any, Push], T], value: T, inputs: Any, held: Any = None) -> T:
     """Return `value`, with the tangent `rule(value, (inputs, held), push)`.
 
     `push(f)` is the tangent of `f(inputs)`. The tangent of `held` is ignored, but a
@@ -41,7 +40,7 @@ def with_rule(rule: Callable[[T, Any, Push], T], value: T, inputs: Any, held: An
     return attached(jax.lax.stop_gradient(value), inputs, held)
 
 
-def differentiate_as(
+def differentiate_as[T](
     formula: Callable[[Any, Any], T], value: T, inputs: Any, held: Any = None
 ) -> T:
     """Return `value`, with the derivative of `formula(inputs, held)` in `inputs`."""
@@ -50,7 +49,7 @@ def differentiate_as(
     )
 
 
-def fixed_point(
+def fixed_point[T](
     step: Callable[[T, Any], T], solution: T, inputs: Any, units: T, tolerance: ArrayLike
 ) -> T:
     """Return `solution`, with the derivative of the x for which x = step(x, inputs).
@@ -82,7 +81,7 @@ def fixed_point(
     return with_rule(rule, solution, inputs, jax.lax.stop_gradient((units, tolerance)))
 
 
-def along_moving(
+def along_moving[T](
     function: Callable[[Any], T], inputs: Any, tangents: Any
 ) -> tuple[Callable[[list[Any]], T], list[Any], list[Any]]:
     """Restrict a function to the leaves that move, so that a fixed matrix costs nothing.

@@ -4,7 +4,7 @@ A vector is a pytree. Joining its leaves at every step would be slow on several 
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,6 @@ from jax.typing import ArrayLike
 from jaxstats.core import control
 from jaxstats.core.numerics import divide, select
 
-T = TypeVar("T")
 _MEMORY = 16
 _MOST_STEPS = 1000
 _STALLED = 0.99  # of the squared residual
@@ -28,7 +27,7 @@ class _Search(NamedTuple):
     stalled: jax.Array
 
 
-def solve_linear(operator: Callable[[T], T], target: T, tolerance: ArrayLike) -> T:
+def solve_linear[T](operator: Callable[[T], T], target: T, tolerance: ArrayLike) -> T:
     """Return x with operator(x) = target to a relative `tolerance`, or NaN if none is found.
 
     The method is generalised conjugate residuals. It takes GMRES's steps, but touches only
@@ -80,9 +79,9 @@ def solve_linear(operator: Callable[[T], T], target: T, tolerance: ArrayLike) ->
     return cast(T, jax.tree.map(lambda leaf: size * leaf, end.x))
 
 
-def _dot(first: T, second: T) -> jax.Array:
+def _dot[T](first: T, second: T) -> jax.Array:
     return cast(jax.Array, sum(jax.tree.leaves(jax.tree.map(jnp.vdot, first, second))))
 
 
-def _add(tree: T, factor: jax.Array, other: T) -> T:
+def _add[T](tree: T, factor: jax.Array, other: T) -> T:
     return cast(T, jax.tree.map(lambda leaf, more: leaf + factor * more, tree, other))

@@ -1,24 +1,22 @@
 """Conventions that all kernels share: dtypes, safe arithmetic and result containers."""
 
 import dataclasses
-from typing import Any, TypeVar, cast, dataclass_transform
+from typing import Any, cast, dataclass_transform
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-T = TypeVar("T")
-
 
 @dataclass_transform(frozen_default=True)
-def record(cls: type[T]) -> type[T]:
+def record[T](cls: type[T]) -> type[T]:
     """Make a class a frozen dataclass that JAX can trace through."""
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True)(cls))
 
 
 @dataclass_transform(frozen_default=True)
-def result_record(cls: type[T]) -> type[T]:
+def result_record[T](cls: type[T]) -> type[T]:
     """Make a `record` without static fields that an exported program can return."""
     return jax.export.register_pytree_node_serialization(
         record(cls),
@@ -86,6 +84,6 @@ def layout_of(labels: np.ndarray) -> np.ndarray:
     return layout
 
 
-def select(condition: jax.Array, chosen: T, otherwise: T) -> T:
+def select[T](condition: jax.Array, chosen: T, otherwise: T) -> T:
     """Choose between two pytrees of the same structure."""
     return cast(T, jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise))

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,6 @@ from jaxstats.io.streams import read_start, text_blocks
 from jaxstats.io.tables import PARQUET, Floats, table_suffix
 from jaxstats.runner.pool import core_count, map_in_order
 
-T = TypeVar("T")
 _USUAL_MISSING = pa.array(["", "NA", "#NA", "."])
 
 
@@ -45,7 +44,7 @@ class ColumnFile:
                 return name if name in alike else alike[0]
         return None
 
-    def map(self, columns: Mapping[str, str], work: Callable[[pa.Table], T]) -> Iterator[T]:
+    def map[T](self, columns: Mapping[str, str], work: Callable[[pa.Table], T]) -> Iterator[T]:
         """Yield `work(block)` in order, on all cores. A block has the keys of `columns`."""
         with reading(self.path):
             blocks = self._blocks(columns)

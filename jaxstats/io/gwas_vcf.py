@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,6 @@ from jaxstats.io.columns import ColumnFile
 from jaxstats.io.streams import read_start
 from jaxstats.io.tables import find_name
 
-T = TypeVar("T")
 _SITE = "#CHROM", "POS", "ID", "REF", "ALT", "FILTER"
 
 
@@ -41,7 +40,7 @@ class GwasVcf(ColumnFile):
         totals = {key: float(n) for key, n in re.findall(r'Total(\w+)="?(\d[\d.e+]*)', line)}
         return totals.get("Samples") or totals.get("Cases", 0) + totals.get("Controls", 0) or None
 
-    def map(self, columns: Mapping[str, str], work: Callable[[pa.Table], T]) -> Iterator[T]:
+    def map[T](self, columns: Mapping[str, str], work: Callable[[pa.Table], T]) -> Iterator[T]:
         """Yield `work(block)` in order, on all cores. A block has the keys of `columns`."""
         raw = {name: name for name in (*_SITE, "INFO", "FORMAT")} | {"values": self._trait}
 

@@ -48,7 +48,8 @@ class MatchedLD:
         """Return a block of it."""
         if isinstance(self.reference, Genotypes):
             return self.reference.between(self.rows[first], self.rows[second])
-        return self.whole[np.ix_(first, second)]
+        block: np.ndarray = self.whole[np.ix_(first, second)]
+        return block
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

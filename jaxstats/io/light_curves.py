@@ -104,5 +104,5 @@ def _number(value: Any) -> float:
 
 def _centre(table: Any, name: str) -> float:
     values = column(table, np.float64, name)
-    known = [] if values is None else values[np.isfinite(values)]
+    known = np.zeros(0) if values is None else values[np.isfinite(values)]
     return float(np.mean(known)) if len(known) else np.nan

@@ -51,7 +51,7 @@ class Genotypes:
         scaled = self.counts[rows].astype(np.float32, copy=False)
         scaled -= scaled.mean(1, keepdims=True)
         scaled /= np.sqrt(np.einsum("pn,pn->p", scaled, scaled))[:, None]
-        return scaled
+        return np.asarray(scaled)
 
 
 @dataclasses.dataclass

@@ -66,7 +66,7 @@ class Table:
         chosen = [self._position[name] for name in names]
         values, other = self._parsed[0][chosen].T, self._parsed[1][chosen].T
         if (bad := other | np.isinf(values)).any():
-            row, column = np.argwhere(bad)[0]
+            row, column = np.argwhere(bad)[0].tolist()
             raise ValueError(
                 f"{self.path}: {self.text(names[column])[row]!r} in column {names[column]!r}, "
                 f"row {row + 1} below the header, is not a finite number. Write a plain number "

@@ -6,12 +6,9 @@ import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 from jaxstats.runner.limits import cpu_quota
 
-A = TypeVar("A")
-B = TypeVar("B")
 _quota = functools.cache(cpu_quota)
 
 
@@ -27,13 +24,13 @@ def visible_cores() -> int:
     return os.cpu_count() or 1
 
 
-def map_in_order(work: Callable[[A], B], items: Iterable[A], workers: int) -> Iterator[B]:
+def map_in_order[A, B](work: Callable[[A], B], items: Iterable[A], workers: int) -> Iterator[B]:
     """Yield `work(item)` for each item, computed on `workers` threads."""
     with ThreadPoolExecutor(workers) as executor:
         yield from in_order(lambda item: executor.submit(work, item), items, lambda: workers)
 
 
-def in_order(
+def in_order[A, B](
     submit: Callable[[A], Future[B]], items: Iterable[A], workers: Callable[[], int]
 ) -> Iterator[B]:
     """Yield the results of futures in order, with a few submitted ahead for each worker."""

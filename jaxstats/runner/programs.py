@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import jax
-import jaxlib
+import jaxlib.version
 import numpy as np
 
 from jaxstats.runner.compile_cache import cache_folder
@@ -57,7 +57,7 @@ class StoredKernel:
         return self._programs[key](*given, **named)
 
 
-def _type_of(leaf: Any) -> Hashable:
+def _type_of(leaf: Any) -> tuple[Any, bool]:
     return getattr(leaf, "dtype", type(leaf)), getattr(leaf, "weak_type", False)
 
 
@@ -87,7 +87,8 @@ def _load(path: Path) -> jax.stages.Compiled:
     device = current_device()
     if b"lapack_" in content:
         _link_lapack()
-    loaded = deserialize_and_load(*pickle.loads(content), device.client, [device])
+    program, inputs, outputs = pickle.loads(content)
+    loaded = deserialize_and_load(program, inputs, outputs, device.client, [device])
     with contextlib.suppress(OSError):
         path.touch()
     return cast(jax.stages.Compiled, loaded)
@@ -132,6 +133,11 @@ def _surroundings() -> str:
             processor.append(next(x for x in lines if x.startswith(("flags", "Features"))))
     except (OSError, StopIteration):
         processor.append(platform.node())
-    versions = platform.python_version(), jax.__version__, jaxlib.__version__, np.__version__
+    versions = (
+        platform.python_version(),
+        jax.__version__,
+        jaxlib.version.__version__,
+        np.__version__,
+    )
     threads = visible_cores(), os.environ.get("PJRT_NPROC")
     return f"{source.hexdigest()} {versions} {processor} {threads} {os.environ.get('XLA_FLAGS')}"

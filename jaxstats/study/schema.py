@@ -4,7 +4,7 @@ import abc
 import contextlib
 import difflib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import pydantic
@@ -76,9 +76,6 @@ class DataTable(Declared, abc.ABC):
         """Check what the keys say together, and return the simulator."""
 
 
-D = TypeVar("D", bound=Declared)
-
-
 @contextlib.contextmanager
 def inside(table: str) -> Iterator[None]:
     """Prefix errors, which start with a key, with the table that holds it."""
@@ -88,7 +85,7 @@ def inside(table: str) -> Iterator[None]:
         raise ValueError("\n".join(table + line for line in str(error).splitlines())) from None
 
 
-def parse(schema: type[D], table: Mapping[str, Any]) -> D:
+def parse[D: Declared](schema: type[D], table: Mapping[str, Any]) -> D:
     """Validate a table, with one line for each faulty key."""
     try:
         return schema.model_validate(table)
@@ -111,7 +108,9 @@ def parse(schema: type[D], table: Mapping[str, Any]) -> D:
     raise ValueError("\n".join(lines))
 
 
-def parse_variant(key: str, schemas: Mapping[str, type[D]], table: Mapping[str, Any]) -> D:
+def parse_variant[D: Declared](
+    key: str, schemas: Mapping[str, type[D]], table: Mapping[str, Any]
+) -> D:
     """Validate a table whose schema depends on one of its keys."""
     choice = table.get(key)
     if not isinstance(choice, str) or choice not in schemas:

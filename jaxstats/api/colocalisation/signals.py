@@ -1,6 +1,6 @@
 """The everyday `coloc`: take each trait's signals, and match their variants by label."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from jaxstats.api.labels import labels_of, listing
 from jaxstats.api.susie.fit import SusieFit, SusieFits
 from jaxstats.core.docstrings import explained_by
 
-_Trait: TypeAlias = "SusieFit | pd.DataFrame | pd.Series[Any]"
+type _Trait = "SusieFit | pd.DataFrame | pd.Series[Any]"
 _NULL = "null"  # R's name for the place of no effect
 _LARGEST = 1e300  # so that two log Bayes factors can be added
 

@@ -161,4 +161,5 @@ def _unexplained(sample: Array, Z: Array) -> Array:
     sums = Z.T @ present
     squares = (Z**2).T @ present - sums**2 / count
     explained = (Z.T @ Z - sums * sums.T / count) ** 2 / np.maximum(squares * squares.T, 1e-12)
-    return np.where(count >= LEAST_FREEDOM + 2, 1 - explained, 1)
+    shares: Array = np.where(count >= LEAST_FREEDOM + 2, 1 - explained, 1)
+    return shares

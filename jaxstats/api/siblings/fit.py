@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,11 +23,10 @@ if TYPE_CHECKING:
 
 _STEPS = 20  # in the signal that the diagnostics inject
 _PLOTTED = 4
-Labelled = TypeVar("Labelled")  # the type of Y: an array, a Series or a DataFrame
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class HalfSiblingFit(SplitSeries[Labelled, Array, Array], Generic[Labelled]):
+class HalfSiblingFit[Labelled](SplitSeries[Labelled, Array, Array]):
     """Series split into `signal` and `noise`, labelled like the input.
 
     The fields are those of `jaxstats.core.HalfSiblingResult`, in NumPy. `penalty` is NaN

@@ -4,7 +4,7 @@ import inspect
 import re
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,10 +23,9 @@ from jaxstats.core import Status
 
 _LEAK_CHECKED = 100  # targets at most: more are not the stars of one image
 _NOTHING_LEFT = 1e-4  # of a series' sd
-Measured = TypeVar("Measured", bound=ArrayLike)
 
 
-def half_sibling(
+def half_sibling[Measured: ArrayLike](
     Y: Measured,
     siblings: ArrayLike | None = None,
     *,

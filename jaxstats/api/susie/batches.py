@@ -62,7 +62,7 @@ def run_together(
     """
     results: dict[int, Fitted | MemoryError] = {}
     pending, options = list(range(len(jobs))), jobs[0].options
-    limits = [] if options.refine else [n for n in _SWEEPS if np.less(n, options.max_iter)]
+    limits = [] if options.refine else [n for n in _SWEEPS if n < np.asarray(options.max_iter)]
     for limit in (*limits, None):
         for first in range(0, len(pending), width):
             some = pending[first : first + width]

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -24,8 +24,6 @@ from jaxstats.core.ibss.kernels import Fitted
 from jaxstats.core.ibss.options import SusieKeywords, SusieOptions
 from jaxstats.runner.blas import blas_threads
 
-K = TypeVar("K")
-T = TypeVar("T")
 _MOST_EFFECTS, _IN_USE = 80, 3  # an effect is in use if its log Bayes factor is above that
 _MOST_SPOILERS = 5
 _REMEDIES = {Status.LD_MISMATCH: " To fit regardless, pass check_ld=False."}
@@ -63,7 +61,7 @@ class LocusResult:
             if len(found := np.flatnonzero(affected)):
                 named = listing(found if fits.traits is None else fits.traits[found])
                 message = f"{function} {verb} for {len(found)} of {len(fits)} traits ({named})."
-                first = f"The first: {_explained(fits[found[0]])}"
+                first = f"The first: {_explained(fits[int(found[0])])}"
                 warnings.warn(f"{message} {first}", category, stacklevel=3)
         return fits
 
@@ -77,7 +75,7 @@ def fit_locus(locus: Locus, options: SusieKeywords) -> LocusResult:
     return LocusResult([fitter.fit_alone(staged.trait(0))], None, False)
 
 
-def fit_loci(loci: Iterable[tuple[K, "Fitter"]]) -> Iterator[tuple[K, SusieFit | Exception]]:
+def fit_loci[K](loci: Iterable[tuple[K, "Fitter"]]) -> Iterator[tuple[K, SusieFit | Exception]]:
     """Fit loci of one trait each, and yield each one's key with its fit or its fault, in any order.
 
     An accelerator gets those of like size together, as many as its memory holds.
@@ -92,8 +90,10 @@ def fit_loci(loci: Iterable[tuple[K, "Fitter"]]) -> Iterator[tuple[K, SusieFit |
         for (key, fitter, job), found in zip(
             batch, run_together(first.staged.kernel, jobs, width, False), strict=True
         ):
-            failed = isinstance(found, MemoryError)
-            yield key, found if failed else _attempt(fitter.fit_alone, job.trait, found)
+            if isinstance(found, MemoryError):
+                yield key, found
+            else:
+                yield key, _attempt(fitter.fit_alone, job.trait, found)
 
     for key, fitter in loci:
         if isinstance(trait := _attempt(fitter.staged.trait, 0), Exception):
@@ -154,7 +154,7 @@ class Fitter:
         return dataclasses.replace(fit, suspects=[*fit.suspects, *spoilers]) if spoilers else fit
 
 
-def _attempt(work: Callable[..., T], *arguments: Any) -> T | Exception:
+def _attempt[T](work: Callable[..., T], *arguments: Any) -> T | Exception:
     try:
         return work(*arguments)
     except (ValueError, MemoryError) as error:

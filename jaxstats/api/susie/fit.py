@@ -61,7 +61,8 @@ class SusieFit(SusieFields[Array, float, int, bool]):
         """The standard deviation of each variable's sparse effect, in the units of `coef`."""
         alpha, mu, mu2 = (values.T for values in self._without_null())
         variance: Array = (alpha * mu2 - (alpha * mu) ** 2).sum(-1).T
-        return np.sqrt(np.maximum(variance, 0)) / self.x_scale
+        sd: Array = np.sqrt(np.maximum(variance, 0)) / self.x_scale
+        return sd
 
     @property
     def lfsr(self) -> Array:

@@ -1,7 +1,7 @@
 """The everyday SuSiE functions, with the types that editors and type checkers show."""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, Unpack, overload
+from typing import TYPE_CHECKING, Any, Protocol, Unpack, overload
 
 import jax
 import numpy as np
@@ -29,8 +29,8 @@ class _Frame(Protocol):
 
 
 # An array's type does not say its rank, so it counts as one trait, which is the usual case.
-_Trait: TypeAlias = "np.ndarray[Any, Any] | jax.Array | pd.Series[Any] | Sequence[float]"
-_Traits: TypeAlias = _Frame | Sequence[Sequence[float]]
+type _Trait = "np.ndarray[Any, Any] | jax.Array | pd.Series[Any] | Sequence[float]"
+type _Traits = _Frame | Sequence[Sequence[float]]
 
 
 class _Susie(SusieKeywords, total=False):

@@ -163,7 +163,7 @@ def _statistics(
             rows.append(checked_z(own, ld, table.names))
     if n is None:
         raise ValueError("n is required: pass the number of samples behind each column of z.")
-    counted = ~np.isnan(rows)[:, : z.shape[1]]
+    counted = ~np.isnan(np.array(rows))[:, : z.shape[1]]
     if np.ndim(n) == 2:
         sizes = _by_column(table, "n", table.by_variable("n", n))
     else:

@@ -102,7 +102,7 @@ class PartialLD(LD):
         SymmetricMatrix.__init__(self, "R", R, None, absent)
 
 
-_row, _whole = map(kernel(), (Factored.row, Factored.whole))
+_row, _whole = kernel()(Factored.row), kernel()(Factored.whole)
 
 
 def _as_index(names: Any) -> Any:

@@ -181,7 +181,7 @@ def with_matrix(vector: Any, matrix: Any) -> tuple[jax.Array, Any]:
 
 
 @kernel()
-def measure_rows(variables: jax.Array, n: jax.Array) -> tuple[jax.Array, jax.Array]:
+def measure_rows(variables: jax.Array, n: Any) -> tuple[jax.Array, jax.Array]:
     """Return the `level` and `inverse_norm` of a `Factored` matrix of n samples."""
     ones = jnp.ones(variables.shape[1], n.dtype)
     sums, raw = map_rows(

@@ -1,7 +1,7 @@
 """The fields of a SuSiE fit, declared once for the core and the everyday functions."""
 
 import dataclasses
-from typing import Annotated, Generic, TypeVar
+from typing import Annotated
 
 import jax
 
@@ -9,14 +9,9 @@ from jaxstats.core.docstrings import explained_by
 from jaxstats.core.ibss.sets import CredibleSets
 from jaxstats.core.numerics import result_record
 
-Values = TypeVar("Values")
-Number = TypeVar("Number")
-Count = TypeVar("Count")
-Flag = TypeVar("Flag")
-
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class SusieFields(Generic[Values, Number, Count, Flag]):
+class SusieFields[Values, Number, Count, Flag]:
     """What every fit has. `mu`, `mu2`, `theta` and `V` refer to the scaled columns.
 
     Attributes:

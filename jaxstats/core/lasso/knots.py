@@ -52,7 +52,7 @@ def first_knot(xty: jax.Array, squares: jax.Array) -> Knot:
 
 def slack(knot: Knot) -> float:
     """Return the relative size of what may be rounding error."""
-    return float(jnp.finfo(knot.level.dtype).eps) ** (2 / 3)
+    return float(jnp.finfo(knot.level.dtype).eps ** (2 / 3))
 
 
 def approach(knot: Knot) -> Approach:

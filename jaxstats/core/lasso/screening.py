@@ -30,8 +30,8 @@ class _History(NamedTuple):
     """S = G − diag(G) − rows' · diag(weights) · rows, with a row for each knot so far."""
 
     rows: jax.Array  # (capacity, p)
-    weights: jax.Array  # (capacity,) zero from `count` on
-    count: jax.Array
+    weights: jax.Array  # (capacity,) zero from `length` on
+    length: jax.Array
 
 
 class _Batch(NamedTuple):
@@ -41,7 +41,7 @@ class _Batch(NamedTuple):
     penalty: jax.Array  # (batch,)
     turn: Turn  # (batch,)
     rows: jax.Array  # (batch, screened + batch) of S, and as mixtures of the rows it had at first
-    count: jax.Array
+    length: jax.Array
 
 
 class _Progress(NamedTuple):
@@ -77,7 +77,7 @@ def path_in_batches(
 
         level = levels(batch.penalty)
         last = _last_sound(knot, screened, batch, level)
-        count = jnp.minimum(last + 1, batch.count)
+        count = jnp.minimum(last + 1, batch.length)
         kept = jnp.arange(_BATCH) < count
         weight, pull, jump, change = (jnp.where(kept, values, 0) for values in batch.turn)
         moved = jnp.stack([jump, pull]) @ rows
@@ -93,9 +93,9 @@ def path_in_batches(
         involved = jnp.abs(knot.sign).at[batch.variable].add(jnp.abs(change)) > 0
         coef = knots.coefficients(levels(points), involved, knot.squares, points)
         history = _History(
-            jax.lax.dynamic_update_slice_in_dim(history.rows, rows, history.count, 0),
-            jax.lax.dynamic_update_slice_in_dim(history.weights, weight, history.count, 0),
-            history.count + count,
+            jax.lax.dynamic_update_slice_in_dim(history.rows, rows, history.length, 0),
+            jax.lax.dynamic_update_slice_in_dim(history.weights, weight, history.length, 0),
+            history.length + count,
         )
         coef = jax.lax.dynamic_update_slice_in_dim(done.coef, coef, passed, 0)
         span = 1 - batch.penalty[-1] / knot.penalty
@@ -113,10 +113,10 @@ def path_in_batches(
 
 def _with_room(knot: Knot, history: _History, start: Knot) -> tuple[Knot, _History]:
     """Start a full history afresh from the active variables, which also sheds rounding error."""
-    full = history.count + _BATCH > len(history.weights)
+    full = history.length + _BATCH > len(history.weights)
     afresh = start._replace(penalty=knot.penalty, sign=knot.sign, unswept=knot.sign != 0)
     knot = select(full, afresh, knot)
-    return knot, _History(history.rows, ~full * history.weights, ~full * history.count)
+    return knot, _History(history.rows, ~full * history.weights, ~full * history.length)
 
 
 def _screen(knot: Knot, span: jax.Array) -> jax.Array:
@@ -147,7 +147,7 @@ def _swept(gram: Gram, history: _History, rows: jax.Array, columns: jax.Array | 
         return total - cross_product(past[:, rows] * weights[:, None], past[:, wanted])
 
     hollow = jnp.where(rows[:, None] == variables[wanted], 0, gram(rows, columns))
-    return control.fori_loop(0, -(-history.count // _BLOCK), subtract, hollow)
+    return control.fori_loop(0, -(-history.length // _BLOCK), subtract, hollow)
 
 
 def _run_batch(start: Knot, swept: jax.Array, floor: jax.Array) -> _Batch:
@@ -156,22 +156,22 @@ def _run_batch(start: Knot, swept: jax.Array, floor: jax.Array) -> _Batch:
 
     def advance(state: tuple[Knot, jax.Array, _Batch]) -> tuple[Knot, jax.Array, _Batch]:
         knot, time, batch = state
-        variable, here = knots.earliest(time), jnp.arange(_BATCH) == batch.count
+        variable, here = knots.earliest(time), jnp.arange(_BATCH) == batch.length
         row = jnp.concatenate([swept[variable], here])
         row -= (batch.turn.weight * batch.rows[:, variable]) @ batch.rows
         knot, turn = knots.turn(knot, variable, row[:size])
         new = variable, knot.penalty, turn, row
         noted = jax.tree.map(
-            lambda old, entry: jax.lax.dynamic_update_index_in_dim(old, entry, batch.count, 0),
+            lambda old, entry: jax.lax.dynamic_update_index_in_dim(old, entry, batch.length, 0),
             batch[:-1],
             new,
         )
-        return knot, knots.approach(knot).time, _Batch(*noted, batch.count + 1)
+        return knot, knots.approach(knot).time, _Batch._make([*noted, batch.length + 1])
 
     zeros, rows = jnp.zeros(_BATCH, swept.dtype), jnp.zeros((_BATCH, size + _BATCH), swept.dtype)
     empty = _Batch(zeros.astype(jnp.int32), zeros + floor, Turn(*[zeros] * 4), rows, jnp.int32(0))
     return control.while_loop(
-        lambda state: (state[1].min() < state[0].penalty - floor) & (state[2].count < _BATCH),
+        lambda state: (state[1].min() < state[0].penalty - floor) & (state[2].length < _BATCH),
         advance,
         (start, knots.approach(start).time, empty),
     )[2]

@@ -1,19 +1,14 @@
 """What half-sibling regression returns."""
 
 import dataclasses
-from typing import Generic, TypeVar
 
 import jax
 
 from jaxstats.core.numerics import result_record
 
-Series = TypeVar("Series")
-Values = TypeVar("Values")
-Penalty = TypeVar("Penalty")
-
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class SplitSeries(Generic[Series, Values, Penalty]):
+class SplitSeries[Series, Values, Penalty]:
     """Series split in two. `signal` keeps the mean, and `signal + noise` is the input.
 
     Both are NaN where the input is, where no sibling was observed, and for a failed series.

@@ -1,7 +1,7 @@
 """Control flow that skips work which the data don't need."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import jax
 from jax.custom_batching import custom_vmap
@@ -9,7 +9,6 @@ from jax.custom_batching import custom_vmap
 from jaxstats.core import control
 from jaxstats.core.numerics import select
 
-T = TypeVar("T")
 _CACHED = 2**17  # elements that a batch may hold and still be quicker than a loop
 
 
@@ -28,7 +27,7 @@ def may_hold(condition: jax.Array) -> bool:
     return isinstance(condition, jax.core.Tracer) or bool(condition)
 
 
-def when(condition: jax.Array, update: Callable[[T], T], value: T) -> T:
+def when[T](condition: jax.Array, update: Callable[[T], T], value: T) -> T:
     """Return `update(value)` if the condition holds, and `value` if not.
 
     Outside `jit` an unneeded update is not even compiled. Under `vmap`, where `lax.cond`
@@ -41,7 +40,7 @@ def when(condition: jax.Array, update: Callable[[T], T], value: T) -> T:
     )
 
 
-def each(function: Callable[[Any], T], items: Any, size: int) -> T:
+def each[T](function: Callable[[Any], T], items: Any, size: int) -> T:
     """Map over the first axis: at once if the items, of `size` elements each, are small."""
     count = len(jax.tree.leaves(items)[0])
     if count == 1 or count * size <= _CACHED:

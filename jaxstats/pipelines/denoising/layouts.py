@@ -31,11 +31,13 @@ class SeriesTable:
 
     def values(self) -> Floats:
         """Return the matrix, NaN where missing."""
-        return np.take(np.append(self.table.numbers(self.columns), np.nan), self.cells)
+        matrix: Floats = np.take(np.append(self.table.numbers(self.columns), np.nan), self.cells)
+        return matrix
 
     def spread(self, name: str) -> Floats:
         """Return, for each cell, the number in another column of its row."""
-        return np.take(np.append(self.table.numbers([name]), np.nan), self._rows)
+        matrix: Floats = np.take(np.append(self.table.numbers([name]), np.nan), self._rows)
+        return matrix
 
     def along(self, axis: int, name: str) -> pd.Series:
         """Return a column's text for each point (axis 0) or series (axis 1)."""

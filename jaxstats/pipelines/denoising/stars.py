@@ -5,6 +5,7 @@ import dataclasses
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -96,7 +97,7 @@ def _read(job: DenoiseJob) -> tuple[list[Path], list[LightCurve]]:
         for path in job.sources:
             curve = read_light_curve(path)
             good = curve.usable(job.quality_mask) & np.isfinite(curve.flux)
-            by_cadence = {
+            by_cadence: dict[str, Any] = {
                 name: x[good] for name, x in vars(curve).items() if isinstance(x, np.ndarray)
             }
             if good.sum() < _LEAST_CADENCES:

@@ -121,7 +121,7 @@ def _by_id(file: ColumnFile, columns: list[str], ids: pd.Series) -> pd.DataFrame
         block = block.filter(pc.is_in(text(block, key), wanted))
         return pd.DataFrame({c: numbers(block, c) for c in columns}, text(block, key).to_pylist())
 
-    table = pd.concat(file.map({name: name for name in (key, *columns)}, convert))
-    if table.empty or np.isinf(table).any(axis=None):
+    table: pd.DataFrame = pd.concat(file.map({name: name for name in (key, *columns)}, convert))
+    if table.empty or np.isinf(table.to_numpy()).any():
         raise ValueError(f"{file.path} must list the loci's variants by ID, with finite numbers.")
     return table.groupby(level=0, sort=False).mean()  # the alleles of a site may share an ID

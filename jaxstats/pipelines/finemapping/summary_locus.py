@@ -62,9 +62,9 @@ class LocusFiles:
         theirs = np.concatenate([sites(table.chrom, table.position) for table in wanted])
         shared = np.isin(sites(panel.chrom, panel.position), theirs)
         if isinstance(source, LDFile):
-            require_room(shared.sum(), 0, True)
+            require_room(int(shared.sum()), 0, True)
             return source, options.panel_size
-        require_room(shared.sum(), source.stored_count, False)
+        require_room(int(shared.sum()), source.stored_count, False)
         genotypes = without_rare(source.read(panel[shared]), options.mac or 0, options.maf)
         return genotypes, options.panel_size or len(genotypes.samples)
 

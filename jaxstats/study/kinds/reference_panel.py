@@ -103,8 +103,8 @@ class ReferencePanel(DataTable):
             each = shares * (effects @ R) + shares**0.5 * noise
             seen = jax.random.uniform(keys[3], (len(shares), -(-p // self.run))) >= self.missing
             seen = seen.at[0].set(True)[:, np.arange(p) // self.run]
-            share = (shares * seen).sum(0)
-            return StudyStatistics((each * seen).sum(0) / share**0.5, self.n * share, effects != 0)
+            share = (seen * shares).sum(0)
+            return StudyStatistics((seen * each).sum(0) / share**0.5, self.n * share, effects != 0)
 
         return Simulator(simulate, {}, R)
 

@@ -105,7 +105,7 @@ class RegressionData(LinearData):
         def simulate(key: jax.Array) -> RegressionSample:
             rows_key, fold_key = jax.random.split(key)
             effects = draw_effects(jax.random.fold_in(key, 2))
-            block = np.block if self.effects else jnp.block
+            block: Any = np.block if self.effects else jnp.block
             factor = block([[root, root @ effects[:, None]], [0 * effects, noise_sd]])
             panel = None
             if self.panel:

@@ -30,7 +30,8 @@ def impute_traits(
 
         # The guide picks the anchors. Their innovations are linear in z, so they are a derivative.
         _, innovation, found = jax.jvp(of, [guide], [z], has_aux=True)
-        return found._replace(innovation=innovation)
+        linear: Imputation = found._replace(innovation=innovation)
+        return linear
 
     imputed: Imputation = jax.lax.map(one, (each.z, each.noise, measured, errors))
     return imputed

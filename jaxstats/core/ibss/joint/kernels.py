@@ -112,7 +112,9 @@ def fit_traits(columns: Association, setting: JointSetting, options: SusieOption
     residual = (residual + residual.T) / 2
     if uneven:
         whitening = invert(residual[:, :, None])[0][:, :, 0]
-        imputed = impute_traits(Scores(*wanted, gram.gram), observed, whitening, found.error)
+        imputed = impute_traits(
+            Scores(wanted[0], wanted[1], gram.gram), observed, whitening, found.error
+        )
         found = found._replace(imputation=imputed)
     plain = Stacked(_likelihoods(each, found, options, exact=True), gram)
     likelihood = correlated(plain, jnp.sqrt(gram.multiples), residual, found.error.max(), len(R))

@@ -1,7 +1,7 @@
 """The result of a joint fit."""
 
 import dataclasses
-from typing import Any, Generic
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,13 +18,13 @@ from jaxstats.core.ibss.likelihoods.reporting import Noise
 from jaxstats.core.ibss.loop import State, start
 from jaxstats.core.ibss.options import SusieOptions
 from jaxstats.core.ibss.protocols import Model, Posterior
-from jaxstats.core.ibss.result import SusieFields, SusieResult, Values
+from jaxstats.core.ibss.result import SusieFields, SusieResult
 from jaxstats.core.ibss.statistics import Statistics
 from jaxstats.core.numerics import result_record, root_or_zero
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class SharingFields(Generic[Values]):
+class SharingFields[Values]:
     """What a joint fit adds, for K ancestries or traits.
 
     Attributes:
