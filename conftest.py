@@ -33,6 +33,13 @@ def pytest_configure(config):
     threadpoolctl.threadpool_limits(1)
 
 
+def pytest_runtest_setup(item):
+    """Small programs compile in half the time without LLVM's optimiser, here and in commands."""
+    quick = not (item.get_closest_marker("optimised") or item.get_closest_marker("gpu"))
+    jax.config.update("jax_disable_most_optimizations", quick)
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(quick)
+
+
 @pytest.fixture
 def x64():
     with jax.enable_x64(True):
@@ -52,7 +59,7 @@ def reference():
     return Path(os.environ["JAXSTATS_REFERENCE_DATA"])
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def cli():
     """Run the command in a fresh process."""
     environment = dict(os.environ)

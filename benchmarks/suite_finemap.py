@@ -52,19 +52,19 @@ def run() -> Iterator[Row]:
         given = "--sumstats", folder / "gwas.regenie.gz", "--genotypes", folder / "panel"
         regions = "--regions", folder / "regions.tsv"
         for state, more in (("cold", regions), ("cached", regions), ("around hits, cached", ())):
-            seconds, note = _timed(folder, state, *given, *more)
+            seconds, note = timed(folder, state, *given, *more)
             yield Row(f"{LOCI} loci from {ROWS:,} rows, {state}", seconds, peer, note + theirs)
         for flag, path in write_priors(folder, np.random.default_rng(2034)).items():
-            seconds, note = _timed(folder, path.stem, *given, *regions, flag, path)
+            seconds, note = timed(folder, path.stem, *given, *regions, flag, path)
             yield Row(f"{LOCI} loci with `{flag}`", seconds, note=note)
         write_expression(folder, np.random.default_rng(2033))
         given = "--genotypes", folder / "donors", "--phenotypes", folder / "genes.bed"
         for state, more in (("cold", ()), ("with `--denoise`", ["--denoise"])):
-            seconds, note = _timed(folder, f"genes {state}", *given, *more)
+            seconds, note = timed(folder, f"genes {state}", *given, *more)
             yield Row(f"{GENES:,} genes × {DONORS} samples, {state}", seconds, note=note)
 
 
-def _timed(folder: Path, name: str, *arguments: object) -> tuple[float, str]:
+def timed(folder: Path, name: str, *arguments: object) -> tuple[float, str]:
     seconds, peak = cold(*_FINEMAP, *arguments, "--out", folder / name, cache=str(folder))
     table = pd.read_csv(folder / name / "loci.tsv", sep="\t")
     return seconds, f"{peak:,.0f} MB; {table.variants.sum():,} variants; {table.sets.sum()} sets"

@@ -13,7 +13,7 @@ import pysusie
 
 import jaxstats
 from benchmarks import loci
-from benchmarks.harness import Row, cold, in_r, once, warm
+from benchmarks.harness import RSCRIPT, Row, cold, in_r, once, warm
 
 N = 2000
 _TURNS = 3  # of a slow peer, with all our work after each, as a machine's speed drifts
@@ -33,6 +33,15 @@ for z, start, p in zip(Z.T, first, size):
     kept = slice(start, start + p)
     jaxstats.susie_rss(z[kept], R[kept, kept], 2000)
 """
+_SCRIPT = """
+import sys, numpy as np, jaxstats
+z, R = (np.fromfile(f"{sys.argv[1]}/{name}") for name in "zR")
+print(jaxstats.susie_rss(z, R.reshape(1000, 1000), 2000))
+"""
+_SCRIPT_IN_R = """
+read <- function(name, count) readBin(file.path(commandArgs(TRUE), name), "double", count)
+print(susieR::susie_rss(read("z", 1000), matrix(read("R", 1e6), 1000), n = 2000)$sets)
+"""
 _LARGE = """
 import resource, sys, time, numpy as np, jaxstats
 peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
@@ -49,8 +58,9 @@ np.save(f"{sys.argv[2]}/answer.npy", [time.perf_counter() - start, used])
 
 def run() -> Iterator[Row]:
     rng = np.random.default_rng(2027)
-    for p, traits in ((1000, 20), (5000, 5)):
+    for p, traits in ((1000, 20), (1200, 20), (5000, 5)):
         yield from _one_trait_at_a_time(rng, p, traits)
+    yield _script(rng)
     yield _many_traits(rng)
     yield _individual_data(rng)
     yield _many_loci(rng)
@@ -77,6 +87,18 @@ def _one_trait_at_a_time(rng: np.random.Generator, p: int, traits: int) -> Itera
         seconds = warm(lambda matrix=matrix: [jaxstats.susie_rss(z, matrix, N) for z in Z.T])
         work = f"`susie_rss`, p = {p:,}, from {source}"
         yield Row(work, seconds / traits, peers, f"mean of {traits} traits")
+
+
+def _script(rng: np.random.Generator) -> Row:
+    Z, R = _summaries(rng, 1000, 1)
+    with tempfile.TemporaryDirectory() as folder:
+        Z.tofile(Path(folder, "z")), R.tofile(Path(folder, "R"))
+        (script := Path(folder, "fit.R")).write_text(_SCRIPT_IN_R)
+        commands = (sys.executable, "-c", _SCRIPT, folder), (RSCRIPT, script, folder)
+        times = [[cold(*each, cache=folder)[0] for each in commands] for _ in range(6)]
+    ours, susier = np.median(times[1:], 0)
+    work = "a script that fits one locus, p = 1,000, cached"
+    return Row(work, ours, {"susieR": susier}, f"cold {times[0][0]:.1f} s")
 
 
 def _many_traits(rng: np.random.Generator) -> Row:

@@ -30,6 +30,7 @@ def _calls(rng: np.random.Generator, n: int, p: int) -> dict[str, Callable[[], o
     y, (Z, R), centred = Y[:, 0] - Y[:, 0].mean(), loci.summaries(X, Y), X - X.mean(0)
     series = rng.normal(size=(n, 3)) @ rng.normal(size=(3, p)) + rng.normal(size=(n, p))
     z, fit, few = Z[:, 0], jaxstats.susie_rss, p // 5
+    counts = rng.poisson(20 * np.exp(series / 5))
     marks = [rng.random((p, 4)) < 0.2 for _ in Z.T]
     return {
         "`susie`": partial(jaxstats.susie, X, y),
@@ -38,12 +39,19 @@ def _calls(rng: np.random.Generator, n: int, p: int) -> dict[str, Callable[[], o
         "`susie_rss`": partial(fit, z, R, n),
         "`susie_rss`, refined": partial(fit, z, R, n, refine=True),
         "`susie_rss`, infinitesimal": partial(fit, z, R, n, unmappable_effects="inf"),
+        "`susie_rss` on genotypes": lambda: fit(z, jaxstats.LD.from_genotypes(X), n),
+        "`susie`, binomial": partial(jaxstats.susie, X, y > 0, family="binomial"),
+        "`susie_trendfilter`, a column": partial(jaxstats.susie_trendfilter, y),
+        "`susie_ancestries`, 2": partial(jaxstats.susie_ancestries, Z[:, :2], [R, R], n),
+        "`susie_traits`, 3": partial(jaxstats.susie_traits, Z[:, :3], R, n),
         "`estimate_s_rss`": partial(jaxstats.estimate_s_rss, z, R, n),
         "`kriging_rss`": partial(jaxstats.kriging_rss, z, R, n),
         "`learn_prior`, 12 loci": partial(jaxstats.learn_prior, [(z, R, n) for z in Z.T], marks),
         "`half_sibling`": partial(jaxstats.half_sibling, series),
         "`half_sibling`, one target": partial(jaxstats.half_sibling, series[:, 0], series[:, 1:]),
         "`half_sibling`, ridge": partial(jaxstats.half_sibling, series, method="ridge"),
+        "`half_sibling`, counts": partial(jaxstats.half_sibling, counts, family="poisson"),
+        "`half_sibling`, effects": lambda: jaxstats.half_sibling(series, protect=y).effects,
         "`cv_lasso`, a fifth of the columns": partial(jaxstats.cv_lasso, X[:, :few], y),
         "`nearest_pd`, likewise": partial(jaxstats.nearest_pd, R[:few, :few].round(1)),
     }
@@ -67,6 +75,7 @@ def _commands() -> Iterator[Row]:
             "study report": [f"{folder}/study run0"],
             "study replay": [f"{folder}/study run0", 5],
             "finemap": [*gwas, "--out", "{}"],
+            "coloc": [f"{folder}/finemap0", f"{folder}/finemap1", "--out", "{}"],
             "denoise": [_EXAMPLES / "weights.csv", "--out", "{}.csv"],
         }.items():
             command = sys.executable, "-m", "jaxstats", *name.split(), *arguments
