@@ -3,7 +3,7 @@ FLAVOUR ?= cpu
 BIN := .venv/bin
 STUDIES := susie-two-variable susie-five-variable halfsib-weights
 
-.PHONY: studies install test lowest lint benchmark gpu locks docker-studies
+.PHONY: studies install test test-all lowest lint benchmark gpu locks docker-studies
 
 studies: install
 	@for study in $(STUDIES); do $(BIN)/jaxstats study run $$study || exit; echo; done
@@ -20,8 +20,14 @@ install: .venv/installed
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	@touch $@
 
+TEST = $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
+
 test: .venv/dev
-	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(TEST)
+
+# Also the further pairings of models and transformations, each of which compiles for long.
+test-all: .venv/dev
+	$(TEST) --slow
 
 # The tests again, on the lowest versions that pyproject.toml allows.
 lowest: install

@@ -33,6 +33,17 @@ def pytest_configure(config):
     threadpoolctl.threadpool_limits(1)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="Also run the tests marked slow.")
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        mark = item.get_closest_marker("slow")
+        if mark and not config.option.slow and (not mark.args or item.callspec.id in mark.args):
+            item.add_marker(pytest.mark.skip("needs --slow"))
+
+
 def pytest_runtest_setup(item):
     """Small programs compile in half the time without LLVM's optimiser, here and in commands."""
     quick = not (item.get_closest_marker("optimised") or item.get_closest_marker("gpu"))

@@ -123,6 +123,7 @@ def test_a_locus_that_a_device_cannot_hold_fails_alone(calls, monkeypatch, tmp_p
     assert loci.message.str.contains("ran out of memory").all()
 
 
+@pytest.mark.slow
 def test_finemap_uses_every_local_device(plain, tmp_path):
     command = [sys.executable, "-c", _ON_TWO_DEVICES, *GWAS.values(), tmp_path]
     environment = {**os.environ, "JAX_NUM_CPU_DEVICES": "2"}

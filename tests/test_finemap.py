@@ -132,6 +132,7 @@ def test_a_run_resumes_and_keeps_other_runs_out(tmp_path, plain):
 
 
 @pytest.mark.skipif(not local_cluster.can_isolate(), reason="needs a network namespace")
+@pytest.mark.slow
 def test_a_cluster_gives_the_same(tmp_path, plain):
     local_cluster.isolated(_ON_DASK, *GWAS.values(), tmp_path)
     pd.testing.assert_frame_equal(table(tmp_path, "variants"), table(plain, "variants"), atol=1e-4)
@@ -274,6 +275,8 @@ def test_faulty_requests_write_nothing(tmp_path, changes, message):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.optimised
+@pytest.mark.slow
 def test_the_bundled_study_finds_denoising_as_good_as_the_best_pca():
     found = jaxstats.run_study("eqtl-denoising", replicates=1).statistics
     rates = found.pivot(index="statistic", columns="method", values="estimate")

@@ -8,6 +8,7 @@ import pytest
 
 from jaxstats import core
 from jaxstats.core.krylov import solve_linear
+from jaxstats.core.numerics import greatest
 from tests import oracles
 from tests.derivatives import assert_close, check_first_order, check_second_order, difference
 from tests.oracles import locus
@@ -31,6 +32,7 @@ def rss(arguments, **options):
 
 
 @pytest.mark.parametrize("p", [30, 300])
+@pytest.mark.slow("300")
 def test_individual_data_with_estimated_variances(rng, p):
     def function(arguments):
         fit = core.susie(*arguments, **TIGHT)
@@ -40,16 +42,19 @@ def test_individual_data_with_estimated_variances(rng, p):
 
 
 @pytest.mark.parametrize("p", [30, 300])
+@pytest.mark.slow("30")
 def test_summary_statistics(rng, p):
     check_first_order(lambda x: outputs(rss(x)), [summaries(seed, p) for seed in range(6)], rng)
 
 
+@pytest.mark.slow
 def test_fixed_variances_and_the_null_weight(rng):
     fixed = {"scaled_prior_variance": 0.1, "residual_variance": 0.8, "null_weight": 0.2}
     points = [summaries(seed) | fixed for seed in range(3)]
     check_first_order(lambda x: outputs(rss(x, estimate_prior_variance=False)), points, rng)
 
 
+@pytest.mark.slow
 def test_a_residual_variance_at_its_bound(rng):
     points = [summaries(0) | {"residual_variance_lowerbound": 0.95}]
     check_first_order(lambda x: outputs(rss(x, estimate_residual_variance=True)), points, rng)
@@ -67,6 +72,7 @@ def test_the_other_noise_models(rng, options):
 
 
 @pytest.mark.parametrize("p", [30, 300])
+@pytest.mark.slow("300")
 def test_hessian_vector_products(rng, p):
     mixture = rng.normal(size=p)
 
@@ -78,6 +84,7 @@ def test_hessian_vector_products(rng, p):
     check_second_order(loss, [summaries(seed, p) for seed in range(3)], rng)
 
 
+@pytest.mark.slow
 def test_awkward_problems_give_finite_gradients_at_any_scale_and_in_a_batch(rng):
     given = summaries(2)
     z, R, weights = given.values()
@@ -104,6 +111,7 @@ def test_awkward_problems_give_finite_gradients_at_any_scale_and_in_a_batch(rng)
     assert_close(jax.grad(loss)(given, 1.0), jax.tree.map(lambda g: g[0], gradients), 1e-8)
 
 
+@pytest.mark.slow
 def test_an_unconverged_fit_has_nan_gradients():
     given = summaries(0)
     for output in ("pip", "elbo"):
@@ -112,6 +120,7 @@ def test_an_unconverged_fit_has_nan_gradients():
 
 
 @pytest.mark.parametrize("p", [30, 300])
+@pytest.mark.slow("300")
 def test_a_masked_failure_leaves_a_batchs_gradient_alone(p):
     z, R, weights = summaries(0, p).values()
     lead = np.abs(z).argmax() == np.arange(p)
@@ -138,6 +147,7 @@ def test_a_masked_failure_leaves_a_batchs_gradient_alone(p):
         assert_close(own[0], found[0][0], 1e-8)
 
 
+@pytest.mark.slow
 def test_a_masked_failure_in_individual_data_or_a_projection_has_no_gradient():
     X, y = locus(0, 50, 12)
     Y = np.stack([y, np.where(y > 0, np.nan, y)])
@@ -158,6 +168,7 @@ def test_the_mixture_prior(rng):
     check_first_order(lambda x: outputs(rss(x, L=3)), [summaries(1) | mixture], rng)
 
 
+@pytest.mark.slow
 def test_infinitesimal_effects_at_a_repeated_eigenvalue(rng):
     R = np.kron(np.eye(10), 0.5 + 0.5 * np.eye(3))
     z = 8 * R[4] + R @ rng.normal(size=30) * 1.5
@@ -171,6 +182,7 @@ def test_infinitesimal_effects_at_a_repeated_eigenvalue(rng):
 
 
 @pytest.mark.parametrize("told", ["nothing", "all"])
+@pytest.mark.slow("nothing")
 def test_the_error_of_a_panel_and_uneven_samples(rng, told):
     X = oracles.genotypes(rng, 4150, 100)
     z = oracles.z_scores(X[:4000], oracles.trait(rng, X[:4000], 2, 0.2)[0])
@@ -187,6 +199,7 @@ def test_the_error_of_a_panel_and_uneven_samples(rng, told):
 
 
 @pytest.mark.parametrize("family", ["gaussian", "binomial"])
+@pytest.mark.slow("binomial")
 def test_outcomes_that_are_not_normal(rng, family):
     X = (
         np.c_[oracles.genotypes(rng, 400, 10), rng.random((400, 2)) < 0.01]
@@ -198,6 +211,7 @@ def test_outcomes_that_are_not_normal(rng, family):
     check_first_order(function, [X], rng, step=1e-6)
 
 
+@pytest.mark.slow
 def test_covariates(rng):
     def function(arguments):
         fit = core.susie(*arguments[:2], covariates=arguments[2], **TIGHT)
@@ -206,11 +220,19 @@ def test_covariates(rng):
     check_first_order(function, [(*locus(0, 100, 12), rng.normal(size=(100, 2)))], rng)
 
 
+def test_a_maximum_has_its_derivative_without_a_test_of_equality(rng):
+    values = rng.normal(size=(5, 3))
+    gradient = jax.grad(lambda x: greatest(2 * x, 1).sum())
+    np.testing.assert_array_equal(gradient(values), 2 * (values == values.max(1, keepdims=True)))
+    assert " eq " not in str(jax.make_jaxpr(gradient)(values))
+
+
 def test_change_points(rng):
     y = np.repeat([0, 2.0, -1], 20) + rng.normal(size=60)
     check_first_order(lambda y: outputs(core.susie_trendfilter(y, **TIGHT)), [y], rng)
 
 
+@pytest.mark.slow
 def test_a_symmetric_pair_moves_by_the_sum_of_its_two_entries():
     given = summaries(0)
     (i, j), loss = np.argsort(-np.abs(given["z"]))[[0, 1]], lambda R: rss(given | {"R": R}).elbo

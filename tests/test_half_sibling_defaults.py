@@ -48,6 +48,7 @@ def test_a_transit_in_one_series_is_kept(rng, depth):
     assert half_sibling(Y).survival(transit)[0] == pytest.approx(1, abs=0.02)
 
 
+@pytest.mark.slow
 def test_one_more_target_changes_little(rng):
     own, Y = simulate(rng)
     eight, nine = (half_sibling(Y[:, :count], Y[:, 9:]).signal[:, :8] for count in (8, 9))

@@ -54,6 +54,7 @@ def _program():
 
 @pytest.mark.parametrize("case", CASES)
 @given(st.integers(0, 10**6))
+@pytest.mark.slow
 def test_grad_jvp_and_hessian_products_under_vmap_with_more_series_than_points(case, seed):
     at, direction = problem(np.random.default_rng(seed), case)
     three = tuple(

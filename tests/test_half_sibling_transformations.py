@@ -32,6 +32,7 @@ def test_the_default_survives_every_transformation(rng):
     transformations.check_all(fit, rng.normal(size=(12, 2)).astype(np.float32), counts)
 
 
+@pytest.mark.slow
 def test_a_gradient_survives_them_in_full_precision(rng):
     def loss(weights, Y):
         return (core.half_sibling(Y, method="ridge", weights=weights).signal ** 2).mean()
@@ -70,6 +71,7 @@ def test_a_failed_fit_has_a_zero_gradient_behind_a_mask_and_nan_without(rng):
         (21, 23, {"method": "pca", "groups": np.arange(23) // 8}),
     ],
 )
+@pytest.mark.slow("203-6-options0")
 def test_padding_changes_no_answer(rng, x64, points, count, options):
     Y = series(rng, points, count)
     if not options:

@@ -96,6 +96,7 @@ def test_effects_without_covariates_name_the_remedy(rng):
         _ = half_sibling(rng.normal(size=(60, 10))).effects
 
 
+@pytest.mark.slow
 def test_every_extra_of_counts_has_its_derivative(rng, x64):
     Y = rng.poisson(50 * np.exp(rng.normal(size=(SAMPLES, 1)) * rng.normal(size=6))) + 1.0
     known = {"protect": TREATED, "shared": rng.normal(size=SAMPLES), "penalty": 5.0}

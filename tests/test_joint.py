@@ -169,6 +169,7 @@ def traits(R, z):
 
 
 @pytest.mark.parametrize("model", [ancestries, traits])
+@pytest.mark.slow("traits")
 def test_derivatives_are_those_of_the_fit(x64, rng, model):
     weights = rng.normal(size=P)
 

@@ -86,8 +86,8 @@ def test_a_run_of_traits_finds_the_opposed_effect_and_resumes(tmp_path, monkeypa
 
     before = {path.name: path.read_bytes() for path in tmp_path.glob("*.tsv")}
     next(tmp_path.rglob("loci/*.parquet")).unlink()
-    calls, fit_locus = [], fitting.fit_locus
-    monkeypatch.setattr(fitting, "fit_locus", lambda *a, **k: calls.append(1) or fit_locus(*a, **k))
+    calls, fit_loci = [], fitting.fit_loci
+    monkeypatch.setattr(fitting, "fit_loci", lambda loci: calls.append(1) or fit_loci(loci))
     jaxstats.finemap(out=tmp_path, **TRAITS)
     assert len(calls) == 1
     assert {path.name: path.read_bytes() for path in tmp_path.glob("*.tsv")} == before

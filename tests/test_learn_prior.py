@@ -105,6 +105,8 @@ def test_faulty_annotations_are_refused():
             jaxstats.learn_prior(loci, faulty)
 
 
+@pytest.mark.optimised
+@pytest.mark.slow
 def test_the_bundled_study_shows_smaller_sets_and_no_harm():
     statistics = jaxstats.run_study("susie-learned-prior", replicates=10).statistics
     table = statistics.set_index(["condition", "statistic", "method"]).sort_index().estimate

@@ -79,6 +79,7 @@ def test_the_locks_cover_the_dependencies_with_hashes_and_no_addresses():
         "denoise examples/weights.csv",
     ],
 )
+@pytest.mark.slow("denoise examples/weights.csv", "study run susie-five-variable --replicates 99")
 def test_a_second_run_compiles_nothing(cli, tmp_path, monkeypatch, command):
     monkeypatch.chdir(ROOT)
     monkeypatch.setitem(cli.environment, "JAX_EXPLAIN_CACHE_MISSES", "1")
@@ -155,6 +156,7 @@ def test_the_typed_keywords_are_the_options():
     assert set(SusieKeywords.__annotations__) == set(jaxstats.core.SusieOptions.__annotations__)
 
 
+@pytest.mark.slow
 def test_a_users_type_checker_sees_the_fit_and_a_misspelt_option(tmp_path):
     (tmp_path / "user.py").write_text(
         "import numpy as np, pandas as pd, jaxstats\n"

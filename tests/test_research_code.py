@@ -1,5 +1,6 @@
 """Every core function under shard_map, debug_nans, strict promotion and export."""
 
+import functools
 import subprocess
 import sys
 from pathlib import Path
@@ -64,20 +65,31 @@ OTHERS = {
 }
 
 
+def loss_of(name, X, y):
+    fit = (FITS | OTHERS)[name](X, y)
+    return (fit.matrix**2).sum() if name == "nearest_pd" else fit.elbo + fit.coef.sum()
+
+
 @pytest.mark.parametrize("name", FITS | OTHERS)
+@pytest.mark.slow("panel", "binomial", "infinitesimal")
 def test_every_function_survives(name):
     transformations.check_all((FITS | OTHERS)[name], *data(8))
 
 
 @pytest.mark.parametrize("name", [*FITS, "nearest_pd"])
-def test_every_gradient_survives_and_asks_for_full_precision(name):
-    def loss(X, y):
-        fit = (FITS | OTHERS)[name](X, y)
-        return (fit.matrix**2).sum() if name == "nearest_pd" else fit.elbo + fit.coef.sum()
-
-    transformations.check_gradient(loss, *data(8))
+@pytest.mark.slow("susie", "susie_ss", "panel", "binomial", "infinitesimal", "susie_trendfilter")
+def test_every_gradient_survives(name):
+    transformations.check_gradient(functools.partial(loss_of, name), *data(8))
 
 
+@pytest.mark.parametrize("name", ["susie", "susie_ss", "susie_trendfilter"])
+def test_gradients_ask_for_full_precision(name):
+    X, (y, _) = data(8)
+    gradient = jax.grad(functools.partial(loss_of, name), (0, 1))
+    assert transformations.imprecise_products(gradient, X, y) == []
+
+
+@pytest.mark.slow
 def test_a_wide_gradient_on_two_devices():
     code = (
         "import jax; jax.config.update('jax_num_cpu_devices', 2)\n"

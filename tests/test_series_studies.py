@@ -8,8 +8,6 @@ import jaxstats
 from jaxstats.study.declaration import load_study
 from jaxstats.study.kinds.series import SeriesData
 
-pytestmark = pytest.mark.optimised
-
 
 def draws(simulate, count):
     with jax.enable_x64(True):
@@ -39,6 +37,13 @@ def scores(study, label, count, **options):
         ("no shared noise", 500, 150, 0.97),  # centring alone costs 100
     ],
 )
+@pytest.mark.optimised
+@pytest.mark.slow(
+    "20 series, 20 points-300-400-0.95",
+    "200 series, 20 points-100-275-0.95",
+    "60 series, 200 points, slow signals-20-7800-0.8",
+    "10 series, 20 points, two sources-1000-1200-0.95",
+)
 def test_the_default_meets_its_targets(label, count, most, least_kept):
     error, kept = scores("halfsib-quality", label, count)
     assert error <= most
@@ -46,6 +51,8 @@ def test_the_default_meets_its_targets(label, count, most, least_kept):
 
 
 @pytest.mark.parametrize("noise", ["a glitch", "a step", "a settling ramp"])
+@pytest.mark.optimised
+@pytest.mark.slow("a step", "a settling ramp")
 def test_confined_noise_goes_as_well_as_by_least_squares(noise):
     condition = "halfsib-quality", f"20 series, 500 points, {noise}", 5
     error, kept = scores(*condition)
@@ -53,6 +60,7 @@ def test_confined_noise_goes_as_well_as_by_least_squares(noise):
     assert kept > 0.98
 
 
+@pytest.mark.slow
 def test_groups_keep_what_a_shared_diet_does():
     diet = "halfsib-assumptions", "each half shares a diet", 100
     assert scores(*diet)[1] < 0.7

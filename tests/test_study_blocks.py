@@ -170,7 +170,7 @@ def test_running_out_of_memory_narrows_the_block(on_cpu, card):
 
 def test_a_real_failure_to_allocate_is_recognised():
     with pytest.raises(jax.errors.JaxRuntimeError) as raised:
-        jnp.zeros((2**30, 2**30), np.int8).block_until_ready()
+        jnp.zeros((2**25, 2**25), np.int8).block_until_ready()
     assert hardware.out_of_memory(raised.value)
 
 

@@ -142,6 +142,7 @@ def test_a_file_counts_by_its_content(tmp_path):
     assert identities[0] == identities[1] != identities[2]
 
 
+@pytest.mark.slow
 def test_a_fixed_design_fits_and_scores_as_the_everyday_functions_do(tmp_path, rng):
     X = genotypes(rng, 300, 40).astype(float)
     X[:, 3], X[0, 0] = 1, np.nan

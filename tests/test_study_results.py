@@ -31,6 +31,8 @@ def statistics(result):
     return result.statistics.set_index(["method", "statistic"])[["estimate", "se"]]
 
 
+@pytest.mark.optimised
+@pytest.mark.slow
 def test_two_variable_study():
     result = jaxstats.run_study("susie-two-variable", replicates=REPLICATES)
     assert_outcomes(result, {"(1)": 0.8295, "(1,2)": 0.1665, "(2)": 0.0040})
@@ -61,6 +63,7 @@ def test_five_variable_study():
     assert "(2) (4)*" in str(result)
 
 
+@pytest.mark.optimised
 def test_weights_study():
     table = statistics(jaxstats.run_study("halfsib-weights", replicates=5000))
     for method, expected in (("raw", 8000), ("ols", 1110)):

@@ -132,6 +132,7 @@ def test_honest_loci_pass(rng):
     assert refused(ordinary, PANEL) <= 0.05
 
 
+@pytest.mark.slow
 def test_opposing_effects_in_strong_ld_pass(rng):
     pairs, standard = np.argwhere((np.abs(R) > 0.7) & (np.abs(R) < 0.97)), stats.zscore(X)
     scores = []

@@ -147,6 +147,7 @@ def test_s_maximises_the_likelihood(rng):
     ],
     ids=["refine", "NIG", "inf", "mixture"],
 )
+@pytest.mark.slow("refine")
 def test_every_model_runs_under_jit_and_vmap(rng, options):
     X = oracles.genotypes(rng, 300, 16)
     Z = np.stack([oracles.z_scores(X, oracles.trait(rng, X)[0]) for _ in range(3)])
@@ -165,6 +166,7 @@ def test_the_diagnostics_run_under_jit_and_vmap():
 
 
 @pytest.mark.parametrize("estimate", [False, True])
+@pytest.mark.slow("True")
 def test_float32_holds_at_biobank_size(rng, estimate):
     n, R = 500_000, np.corrcoef(oracles.genotypes(rng, 4000, 300).T)
     root = np.linalg.cholesky(R + 1e-12 * np.eye(300))

@@ -11,7 +11,6 @@ import pytest
 import jaxstats
 from tests.oracles import members
 
-pytestmark = pytest.mark.optimised
 _INDEX = Path(os.environ.get("JAXSTATS_REFERENCE_DATA", ""), "susie/cases.json")
 CASES = json.loads(_INDEX.read_text()) if _INDEX.exists() else []
 FITS = [case for case in CASES if case["call"] in ("susie", "susie_ss", "susie_rss")]

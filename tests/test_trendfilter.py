@@ -30,6 +30,8 @@ def test_the_fit_is_that_of_the_steps_written_out(seed, n):
         np.testing.assert_allclose(ours, theirs, atol=1e-6)
 
 
+@pytest.mark.optimised
+@pytest.mark.slow
 def test_a_long_series_needs_no_square_matrix(rng):
     changes = np.array([20_000, 61_234])
     y = 0.5 * (np.arange(100_000)[:, None] > changes).sum(1) + rng.normal(size=100_000)

@@ -22,11 +22,6 @@ def check_strict_settings(function, shared, own):
         return jax.block_until_ready(function(shared, own))
 
 
-def check_export(function, shared, own, expected):
-    stored = jax.export.export(jax.jit(function))(shared, own).serialize()
-    assert_same(jax.export.deserialize(stored).call(shared, own), expected)
-
-
 def sharded(function):
     """Map over two members, on two devices if there are two. None varies along a second axis."""
     mesh = jax.make_mesh(
@@ -41,11 +36,13 @@ def sharded(function):
 
 
 def check_all(function, shared, pair):
-    """`function(shared, own)` gets each member of `pair` as `own`."""
+    """`function(shared, own)` gets each member of `pair` as `own`. One program is mapped
+    and exported, so that it compiles once.
+    """
     expected = [check_strict_settings(function, shared, own) for own in pair]
-    check_export(function, shared, pair[0], expected[0])
     stacked, together = (jax.tree.map(lambda *x: np.stack(x), *both) for both in (pair, expected))
-    assert_same(jax.jit(sharded(function))(shared, stacked), together)
+    stored = jax.export.export(jax.jit(sharded(function)))(shared, stacked).serialize()
+    assert_same(jax.export.deserialize(stored).call(shared, stacked), together)
 
 
 def check_gradient(loss, shared, pair):

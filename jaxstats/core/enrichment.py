@@ -25,8 +25,6 @@ _MOST_ROUNDS = 30
 _LEAST_GAIN = 0.01  # of a round, which then moves θ by about a seventh of its standard error
 _NEGLIGIBLE = _LEAST_GAIN**3  # of one step in θ
 _FOLDS = 10
-# An effect without evidence says nothing of the annotations, and costs a pass over all the LD.
-FIT_DEFAULTS: dict[str, Any] = {"check_null_threshold": 0.1}
 _MOST_STEPS = 200
 _PRIOR_VARIANCES = np.r_[0, np.geomspace(1e-4, 1, 25)]  # of θ, per sd of an annotation
 
@@ -89,12 +87,11 @@ def _learn_prior(z: Any, R: Any, n: Any, annotations: Any, options: RssKeywords)
     z, R, annotations = floats(z, R, annotations)
     require_shape("annotations", annotations, (*z.shape, None))
     z, R, n, annotations = control.vary_together((z, R, jnp.broadcast_to(n, len(z)), annotations))
-    chosen: Any = FIT_DEFAULTS | options
     batch = None if jax.default_backend() == "cpu" else len(z)
 
     def factors_of(locus: tuple[jax.Array, ...]) -> Any:
         z, R, n, weights = locus
-        fit = susie_rss(z, R, n, prior_weights=weights, **chosen)
+        fit = susie_rss(z, R, n, prior_weights=weights, **options)
         return bayes_factors(fit.lbf_variable, fit.status)
 
     def factors_at(weights: jax.Array, _: Any) -> Any:

@@ -1,6 +1,7 @@
 """Conventions that all kernels share: dtypes, safe arithmetic and result containers."""
 
 import dataclasses
+import functools
 from typing import Any, cast, dataclass_transform
 
 import jax
@@ -61,6 +62,26 @@ def root(squares: jax.Array, keep: jax.Array) -> jax.Array:
 def root_or_zero(squares: jax.Array) -> jax.Array:
     """Return square roots, with 0 and a finite derivative at and below zero. NaN stays NaN."""
     return jnp.where(squares <= 0, 0, root(squares, ~(squares <= 0)))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _greatest(values: jax.Array, axis: int) -> jax.Array:
+    return values.max(axis)
+
+
+@_greatest.defjvp
+def _(axis: int, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    place = primals[0].argmax(axis, keepdims=True)
+    return _greatest(primals[0], axis), jnp.take_along_axis(tangents[0], place, axis).squeeze(axis)
+
+
+def greatest(values: jax.Array, axis: int = 0) -> jax.Array:
+    """Return the maximum of computed values, with a derivative that is always finite.
+
+    JAX's own finds it again by equality. Where XLA computes the values twice and rounds
+    differently, none is equal, and that gives NaN.
+    """
+    return _greatest(values, axis)
 
 
 def center(values: jax.Array, counted: jax.Array | None = None) -> tuple[jax.Array, jax.Array]:

@@ -11,7 +11,7 @@ from jaxstats.core import anderson, control, linalg
 from jaxstats.core.compiling import kernel
 from jaxstats.core.failed_fits import guard_derivatives
 from jaxstats.core.implicit import differentiate_as, fixed_point
-from jaxstats.core.numerics import floats, require_shape, result_record
+from jaxstats.core.numerics import floats, greatest, require_shape, result_record
 from jaxstats.core.spectral_split import upper_projector
 from jaxstats.core.status import Status, first_status
 
@@ -112,7 +112,9 @@ def _project(
     limits: Any = jax.lax.stop_gradient((eig_tol, jnp.minimum(conv_tol, 1e-4)))
     matrix = (end.matrix + end.matrix.T) / 2
     matrix = _with_derivative(matrix, end.shift, (symmetric, diagonal, posd_tol), *limits)
-    return Projection(matrix, jnp.abs(matrix - given).max(), end.niter, converged, status)
+    return Projection(
+        matrix, greatest(jnp.abs(matrix - given).ravel()), end.niter, converged, status
+    )
 
 
 def _alternate(

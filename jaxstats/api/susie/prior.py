@@ -132,7 +132,7 @@ def as_locus(given: Any, options: Mapping[str, Any]) -> tuple[Locus, SusieKeywor
 
 def _fit(locus: Any, options: Mapping[str, Any]) -> SusieFit | ValueError:
     try:
-        result = fit_locus(*as_locus(locus, enrichment.FIT_DEFAULTS | dict(options)))
+        result = fit_locus(*as_locus(locus, options))
     except ValueError as error:
         return error
     if result.many:

@@ -20,7 +20,7 @@ from jaxstats.core.ibss.statistics import Statistics
 from jaxstats.core.ld.consistency import Verdict, judge
 from jaxstats.core.ld.leads import Chosen, Scores, find_leads
 from jaxstats.core.ld.panel_error import panel_error
-from jaxstats.core.numerics import divide
+from jaxstats.core.numerics import divide, greatest
 from jaxstats.core.status import Status
 
 _SWEEPS_IF_REFUSED = 50  # such a fit is unlikely to converge, and of no use if it does
@@ -57,7 +57,7 @@ def examine(
         first = Chosen(leads.first.variables, leads.first.found)
         imputation = impute(scores, scores.present, first, error)
         inflated *= error_of_imputing(scores)
-    sizes = (n / (1 + scores.noise.max()), n) if data.n_known else (None, None)
+    sizes = (n / (1 + greatest(scores.noise)), n) if data.n_known else (None, None)
     panel_size = jnp.where(error > 0, divide(1, error + 1 / n), jnp.inf)
     return Findings(verdict, inflated, imputation, panel_size, *sizes)
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 
 from jaxstats.core import control
 from jaxstats.core.compiling import kernel
-from jaxstats.core.numerics import divide
+from jaxstats.core.numerics import divide, greatest
 from jaxstats.core.siblings import equal_loadings, features, gaps, uncertainty
 from jaxstats.core.siblings.gaps import Panel
 from jaxstats.core.siblings.inputs import SiblingData, SiblingSettings
@@ -73,7 +73,7 @@ def subtract_mean(
     present &= counts >= given.least_points
     changes = jnp.where(present, values, 0) - mean
     # The mean is taken in the data's units, whatever each series' size.
-    scale = scale._replace(unit=jnp.where(scale.unit > 0, scale.unit, scale.unit.max()))
+    scale = scale._replace(unit=jnp.where(scale.unit > 0, scale.unit, greatest(scale.unit)))
     noise, error = (
         equal_loadings.mean_of_siblings(changes, present, scale.unit, given.kinship),
         None,

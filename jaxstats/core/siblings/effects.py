@@ -15,7 +15,7 @@ from jax.scipy.special import digamma, polygamma
 
 from jaxstats.core import control, linalg
 from jaxstats.core.compiling import kernel
-from jaxstats.core.numerics import divide, root_or_zero
+from jaxstats.core.numerics import divide, greatest, root_or_zero
 from jaxstats.core.siblings import working
 from jaxstats.core.siblings.gaps import Panel
 from jaxstats.core.siblings.inputs import SiblingData, SiblingSettings, magnitude
@@ -80,7 +80,7 @@ def _adjust(
         loadings = jnp.vstack([jnp.ones_like(loadings[:1]), loadings])
     products, factors = loadings * loadings[:, None], len(fits.slopes) - known
     usable = (panel.sd > 0) & (fits.freedom > 0) & (fits.variance > 0)
-    unit = divide(panel.scale.unit, panel.scale.unit.max())
+    unit = divide(panel.scale.unit, greatest(panel.scale.unit))
 
     # A series helped to make the factors, which therefore hold part of its residual.
     precision = usable * divide(1, fits.variance * fits.inverse[0, 0])

@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from jaxstats.core.numerics import divide
+from jaxstats.core.numerics import divide, greatest
 from jaxstats.core.siblings.filters import bounded
 from jaxstats.core.siblings.gaps import Panel
 from jaxstats.core.siblings.inputs import SiblingData
@@ -18,7 +18,7 @@ def mean_of_siblings(
     changes: jax.Array, counted: jax.Array, unit: jax.Array, kinship: Kinship
 ) -> jax.Array:
     """Average in the data's own units. Input and result are in each series' `unit`."""
-    unit = divide(unit, unit.max())
+    unit = divide(unit, greatest(unit))
     totals = kinship.total(jnp.where(counted, changes * unit, 0))
     return divide(totals, kinship.total(counted.astype(unit.dtype)) * unit[: kinship.targets])
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxstats.core.compiling import kernel
-from jaxstats.core.numerics import divide, root_or_zero
+from jaxstats.core.numerics import divide, greatest, root_or_zero
 from jaxstats.core.siblings import spectra
 from jaxstats.core.siblings.gaps import Panel
 from jaxstats.core.siblings.inputs import SiblingData
@@ -40,7 +40,7 @@ def with_own_variances(given: SiblingData, panel: Panel) -> Panel:
 
 def of_mean(given: SiblingData, panel: Panel) -> jax.Array:
     """Return the variance that the siblings' own parts add to their mean."""
-    unit = divide(panel.scale.unit, panel.scale.unit.max())
+    unit = divide(panel.scale.unit, greatest(panel.scale.unit))
     rows = jnp.stack([panel.own_variance * unit**2, panel.sd > 0])
     total, count = given.kinship.total(rows)
     return divide(total, (count * unit[: len(count)]) ** 2)

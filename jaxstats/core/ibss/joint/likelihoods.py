@@ -17,7 +17,7 @@ from jaxstats.core.ibss.joint.evidence import (
 )
 from jaxstats.core.ibss.likelihoods.panel import least_noise, trust
 from jaxstats.core.ibss.protocols import Assessment, Posterior
-from jaxstats.core.numerics import record
+from jaxstats.core.numerics import greatest, record
 
 
 @record
@@ -124,6 +124,6 @@ def correlated(
     measured = 1 / own.stretch if isinstance(own, ScaledEvidence) else jnp.ones_like(norm)
     inverse, z = invert(noise_correlation(residual, measured))[0], own.score / norm
     whitened, whitening = times(inverse, z), invert(residual[:, :, None])[0][:, :, 0]
-    marginal, strongest = norm * measured * whitened, (z * whitened).sum(0).max()
+    marginal, strongest = norm * measured * whitened, greatest((z * whitened).sum(0))
     noise = residual, whitening, measured, inverse
     return Traits(plain.each, plain.gram, norm, *noise, marginal, strongest, error)

@@ -20,7 +20,7 @@ from jaxstats.core.ibss.options import SusieOptions
 from jaxstats.core.ibss.protocols import Model, Posterior
 from jaxstats.core.ibss.result import SusieFields, SusieResult
 from jaxstats.core.ibss.statistics import Statistics
-from jaxstats.core.numerics import result_record, root_or_zero
+from jaxstats.core.numerics import greatest, result_record, root_or_zero
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -107,7 +107,7 @@ def fit_jointly(
         effect_lfsr=jnp.maximum(1 - signed.sum(2), 0),
         effect_probability=acts,
         effect_observed=alpha @ observed.T.astype(alpha.dtype),
-        variable_lfsr=1 - signed.max(0).T,
+        variable_lfsr=1 - greatest(signed).T,
         pattern_probability=pattern,
         covariance=jnp.tensordot(result.V[:, None] * pattern, covariances, 1),
     )

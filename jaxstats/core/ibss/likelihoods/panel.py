@@ -9,7 +9,7 @@ from jaxstats.core.ibss.likelihoods.adjusted import Adjusted
 from jaxstats.core.ibss.likelihoods.reporting import Reporting
 from jaxstats.core.ibss.protocols import Evidence
 from jaxstats.core.ibss.statistics import Statistics
-from jaxstats.core.numerics import divide, record, root_or_zero
+from jaxstats.core.numerics import divide, greatest, record, root_or_zero
 
 # Without it, the strongest effect could split in two, to fit the error beside itself.
 _OWN_ERROR = 1.2
@@ -38,7 +38,7 @@ def with_panel_error(base: Reporting, data: Statistics, error: jax.Array) -> Pan
     """Allow for an error of variance λ = `error`. At 0 nothing changes."""
     zeros = jnp.zeros_like(data.xty)
     marginal = base.given(base.start()).evidence(zeros, zeros)
-    strongest = (marginal.score * divide(marginal.score, marginal.precision)).max()
+    strongest = greatest(marginal.score * divide(marginal.score, marginal.precision))
     return PanelError(base, error > 0, error / data.y_variance, least_noise(error, strongest))
 
 
