@@ -75,9 +75,9 @@ locks: install
 	$(@D)/bin/python -m pip install --quiet lightkurve
 	@touch $@
 
-# So does SuShiE, which brings its own JAX.
+# So does SuShiE, whose libraries don't build on the current Python.
 .peers/sushie/installed: | .peers/bin/Rscript
-	$(PYTHON) -m venv $(@D)
+	micromamba create --yes --quiet --prefix ./$(@D) --channel conda-forge python=3.11 pip
 	$(@D)/bin/python -m pip install --quiet sushie==0.20
 	@touch $@
 
