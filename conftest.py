@@ -49,6 +49,7 @@ def pytest_runtest_setup(item):
     quick = not (item.get_closest_marker("optimised") or item.get_closest_marker("gpu"))
     jax.config.update("jax_disable_most_optimizations", quick)
     os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(quick)
+    os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)  # which a command run in this process sets
 
 
 @pytest.fixture

@@ -56,7 +56,7 @@ def test_binomial_effects_are_the_log_odds_of_a_logistic_regression(rng):
     y = 1 + (rng.random(4000) < special.expit(odds))  # as PLINK codes it
     fit = jaxstats.susie(G, y, covariates=age, family="binomial")
     design = np.c_[G[:, [2, 9]], age]
-    theirs = LogisticRegression(C=1e9, solver="newton-cholesky").fit(design, y)
+    theirs = LogisticRegression(alpha=1e-9, solver="newton-cholesky").fit(design, y)
     assert members(fit) == [(2,), (9,)]
     np.testing.assert_allclose([*fit.coef[[2, 9]], *fit.covariate_coef], theirs.coef_[0], rtol=0.03)
     np.testing.assert_allclose(fit.predict(G, age), theirs.decision_function(design), atol=0.1)

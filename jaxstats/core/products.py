@@ -1,8 +1,6 @@
 """Matrix-vector products for sparse weights and for matrices of a narrower type, on any device."""
 
-import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -26,26 +24,28 @@ def combine_rows(weights: jax.Array, matrix: jax.Array, sparse: bool = False) ->
     return total
 
 
-def map_rows(function: Callable[[jax.Array], Any], matrix: jax.Array, dtype: Any) -> Any:
-    """Apply a function of a block of rows, which is converted to `dtype` only for that.
+def dot_rows(matrix: jax.Array, vectors: jax.Array, power: int = 1) -> jax.Array:
+    """Return matrix**power @ vectors.T, for one vector or several, without widening the matrix.
 
-    A CPU wants blocks that stay in its cache, and an accelerator a few large ones.
+    A CPU converts as it sums, and an accelerator multiplies a few large blocks.
     """
-    if matrix.dtype == dtype:
-        return function(matrix)
 
-    def in_groups(matrix: jax.Array) -> Any:
-        return jax.lax.map(
-            lambda row: jax.tree.map(lambda out: out[0], function(row[None].astype(dtype))),
-            matrix,
-            batch_size=_GROUP,
-        )
+    def in_one_pass(matrix: jax.Array, vectors: jax.Array) -> jax.Array:
+        def dot(vector: jax.Array) -> jax.Array:
+            return (matrix.astype(vector.dtype) ** power * vector).sum(1)
 
-    def in_blocks(matrix: jax.Array) -> Any:
-        parts = (function(matrix[rows].astype(dtype)) for rows in _blocks(len(matrix)))
-        return jax.tree.map(lambda *each: jnp.concatenate(each), *parts)
+        return dot(vectors) if vectors.ndim == 1 else jnp.transpose(jax.lax.map(dot, vectors))
 
-    return jax.lax.platform_dependent(matrix, cpu=in_groups, default=in_blocks)
+    def in_blocks(matrix: jax.Array, vectors: jax.Array) -> jax.Array:
+        blocks = (matrix[rows].astype(vectors.dtype) for rows in _blocks(len(matrix)))
+        return jnp.concatenate([block**power @ vectors.T for block in blocks])
+
+    if matrix.dtype == vectors.dtype and power == 1:
+        return matrix @ vectors.T
+    found: jax.Array = jax.lax.platform_dependent(
+        matrix, vectors, cpu=in_one_pass, default=in_blocks
+    )
+    return found
 
 
 def _blocks(rows: int) -> list[slice]:
@@ -95,19 +95,12 @@ def add_rows(
 
 @custom_vmap
 def _sparse(weights: jax.Array, matrix: jax.Array) -> jax.Array:
-    width = matrix.shape[1]
-
-    def convert_and_add(total: jax.Array, block: Any) -> tuple[jax.Array, None]:
-        return total + block[0] @ block[1].astype(total.dtype), None
-
     def all_rows() -> jax.Array:
         if matrix.dtype == weights.dtype:
             return _dense(weights, matrix)
-        height = math.gcd(_GROUP, len(weights))
-        blocks = weights.reshape(-1, height), matrix.reshape(-1, height, width)
-        return control.scan(convert_and_add, jnp.zeros(width, weights.dtype), blocks)[0]
+        return (weights[:, None] * matrix).sum(0)  # which converts as it sums
 
-    return add_rows(weights, lambda j: matrix[j], width, all_rows)
+    return add_rows(weights, lambda j: matrix[j], matrix.shape[1], all_rows)
 
 
 @_sparse.def_vmap

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jaxstats.core import control
 from jaxstats.core.compiling import kernel
 from jaxstats.core.numerics import divide, floats, record, require_shape, root_or_zero
-from jaxstats.core.products import add_rows, combine_rows, map_rows
+from jaxstats.core.products import add_rows, combine_rows, dot_rows
 
 _KEPT = 128
 
@@ -149,7 +149,7 @@ class Factored:
         return self.block(slice(None), slice(None))
 
     def _against(self, samples: jax.Array, level: jax.Array) -> jax.Array:
-        raw = map_rows(lambda rows: rows @ samples, self.variables, samples.dtype)
+        raw = dot_rows(self.variables, samples)
         return jnp.multiply(self.inverse_norm, raw - level * self.level)
 
     def _block(self, rows: Any, columns: Any, convert: bool) -> jax.Array:
@@ -184,9 +184,7 @@ def with_matrix(vector: Any, matrix: Any) -> tuple[jax.Array, Any]:
 def measure_rows(variables: jax.Array, n: Any) -> tuple[jax.Array, jax.Array]:
     """Return the `level` and `inverse_norm` of a `Factored` matrix of n samples."""
     ones = jnp.ones(variables.shape[1], n.dtype)
-    sums, raw = map_rows(
-        lambda rows: (rows @ ones, jnp.einsum("pn,pn->p", rows, rows)), variables, n.dtype
-    )
+    sums, raw = dot_rows(variables, ones), dot_rows(variables, ones, 2)
     squares = raw - sums**2 / n
     varies = squares > 1000 * jnp.finfo(n.dtype).eps * raw
     return sums / jnp.sqrt(n), divide(1, root_or_zero(squares * varies))

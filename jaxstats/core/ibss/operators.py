@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxstats.core.decompositions import eigen
 from jaxstats.core.ibss.matrices import Symmetric, as_symmetric
 from jaxstats.core.numerics import record, root
-from jaxstats.core.products import combine_rows, map_rows
+from jaxstats.core.products import combine_rows, dot_rows
 
 
 @record
@@ -70,8 +70,7 @@ class Design:
 
     def cross(self, residual: jax.Array) -> jax.Array:
         """Return X'r for a residual."""
-        products = map_rows(lambda rows: rows @ residual, self.variables, residual.dtype)
-        return jnp.multiply(self.scale, products)
+        return self.scale * dot_rows(self.variables, residual)
 
     def correlation(self, rows: jax.Array, columns: jax.Array) -> jax.Array:
         """Return Pearson's correlations between two lists of variables."""

@@ -12,7 +12,7 @@ from jaxstats.core.ibss.operators import Design, Gram, Spectral
 from jaxstats.core.ibss.statistics import Statistics
 from jaxstats.core.implicit import differentiate_as
 from jaxstats.core.numerics import center, divide, record, root, root_or_zero, static
-from jaxstats.core.products import map_rows
+from jaxstats.core.products import dot_rows
 
 
 @record
@@ -57,16 +57,9 @@ def prepare_samples(
     """
     rows, dtype = counted.sum(), offset.dtype
     basis, to_nuisance = _nuisance(covariates, intercept, counted)
-    raw, sums, cubes, coordinates = map_rows(
-        lambda block: (
-            jnp.einsum("pn,pn->p", block, block),
-            block @ counted,
-            (block**3).sum(1) if skewed else None,
-            block @ basis.T,
-        ),
-        variables,
-        dtype,
-    )
+    raw, sums = dot_rows(variables, counted, 2), dot_rows(variables, counted)
+    cubes = dot_rows(variables, counted, 3) if skewed else None
+    coordinates = dot_rows(variables, basis)
     rounding = 1000 * jnp.finfo(dtype).eps * raw
     squares = raw - (coordinates**2).sum(1)
     spread = squares

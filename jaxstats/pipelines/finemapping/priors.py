@@ -60,8 +60,6 @@ def learn_weights(
     plan: Plan, annotations: pd.DataFrame, options: SusieKeywords
 ) -> tuple[dict[int, pd.Series], pd.DataFrame]:
     """Return the weights of each locus that can be fitted, and the enrichments."""
-    # An effect without evidence says nothing of the annotations, and costs a pass over all the LD.
-    options = options | {"check_null_threshold": 0.1}
     values = np.vstack([annotations, np.zeros(annotations.shape[1])])  # for unlisted variants
 
     def annotate(index: int) -> pd.DataFrame | None:

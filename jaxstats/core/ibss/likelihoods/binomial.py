@@ -19,7 +19,7 @@ from jaxstats.core.ibss.operators import Design
 from jaxstats.core.ibss.protocols import Assessment, Posterior
 from jaxstats.core.ibss.samples import Samples
 from jaxstats.core.numerics import divide, record, root
-from jaxstats.core.products import combine_rows, map_rows
+from jaxstats.core.products import combine_rows, dot_rows
 
 _FITTED_SHARE, _LEAST_FITTED, _BATCH = 8, 64, 8  # one variable in so many gets its own regression
 _MOST_STEPS, _LAST_STEP = 50, 0.01  # of Newton's method, after which two more are exact
@@ -79,11 +79,8 @@ class Binomial:
         chance = jax.nn.sigmoid(odds)
         weights = design.counted * chance * jax.nn.sigmoid(-odds)
         weighted, rest = design.basis * weights, design.counted * (self.y - chance)
-        first, squares = map_rows(
-            lambda block: (block @ jnp.vstack([rest, weighted]).T, block**2 @ weights),
-            design.variables,
-            weights.dtype,
-        )
+        first = dot_rows(design.variables, jnp.vstack([rest, weighted]))
+        squares = dot_rows(design.variables, weights, 2)
         slopes = first[:, 1:] @ linalg.invert_small(weighted @ design.basis.T)
         information = squares - (slopes * first[:, 1:]).sum(1)
         rounding = 1000 * jnp.finfo(odds.dtype).eps * squares
