@@ -4,15 +4,18 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.custom_batching import custom_vmap
 
 from jaxstats.core import control
 from jaxstats.core.compiling import with_own_settings
+from jaxstats.core.numerics import divide
 
 # Up to this many rows, fused elementwise code beats a batch of tiny matrix products.
 _TINY = 16
 _GROUP = 8  # rows added in one pass over the total
 _BLOCKS = 8  # in which a narrower matrix is converted, so that each is the size of its bytes
+_DIGITS = 8  # which hold all 53 bits of the largest entry
 _DENSE_FROM = 0.6  # the share of rows beyond which a plain product is quicker
 
 
@@ -46,6 +49,22 @@ def dot_rows(matrix: jax.Array, vectors: jax.Array, power: int = 1) -> jax.Array
         matrix, vectors, cpu=in_one_pass, default=in_blocks
     )
     return found
+
+
+def dot_counts(counts: jax.Array, vector: jax.Array, axis: int) -> jax.Array:
+    """Sum counts of at most 2 in size times a vector, along an axis. It has no derivative.
+
+    The vector is cut into digits of seven bits, whose products in int8 are exact and quick.
+    """
+    bits = 7 * np.arange(_DIGITS)[:, None]
+    unit = jnp.abs(vector).max() / 2.0 ** (7 * _DIGITS - 2) + 0 * vector.sum()  # NaN stays
+    whole = jnp.rint(divide(vector, unit)).astype(jnp.int64) >> bits
+    digits = jnp.where(bits == bits[-1], whole, whole & 127).astype(jnp.int8)
+    pattern = "kp,pn->kn" if axis == 0 else "kn,pn->kp"
+    sums = jnp.einsum(pattern, digits, counts, preferred_element_type=jnp.int32)
+    return unit * sum(
+        (2.0 ** int(shift) * row for shift, row in zip(bits[1:, 0], sums[1:], strict=True)), sums[0]
+    )
 
 
 def _blocks(rows: int) -> list[slice]:
