@@ -19,13 +19,16 @@ Wrapper = Callable[[Any, str, tuple[str, ...]], Any]  # takes a jitted kernel, i
 def with_own_settings[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """Trace with full-precision products (GPUs default to TF32) and NumPy's promotion.
 
-    A derivative's rule is traced after its kernel has returned, and so needs this too.
+    A derivative's rule is traced after its kernel has returned, and so needs this too. Float64 is
+    always multiplied in full, and asking for that makes a CPU's product with a vector slow.
     """
 
     @functools.wraps(function)
     def run(*args: P.args, **kwargs: P.kwargs) -> T:
+        kinds = {str(getattr(leaf, "dtype", "")) for leaf in jax.tree.leaves((args, kwargs))}
+        double = jax.enable_x64.value and not kinds & {"float32", "float16", "bfloat16"}
         with (
-            jax.default_matmul_precision("highest"),
+            jax.default_matmul_precision(None if double else "highest"),
             jax.numpy_rank_promotion("allow"),
             jax.numpy_dtype_promotion("standard"),
         ):

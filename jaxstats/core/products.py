@@ -1,5 +1,6 @@
 """Matrix-vector products for sparse weights and for matrices of a narrower type, on any device."""
 
+import functools
 from collections.abc import Callable
 
 import jax
@@ -44,7 +45,7 @@ def dot_rows(matrix: jax.Array, vectors: jax.Array, power: int = 1) -> jax.Array
         return jnp.concatenate([block**power @ vectors.T for block in blocks])
 
     if matrix.dtype == vectors.dtype and power == 1:
-        return matrix @ vectors.T
+        return _product(matrix, vectors.T)
     found: jax.Array = jax.lax.platform_dependent(
         matrix, vectors, cpu=in_one_pass, default=in_blocks
     )
@@ -67,6 +68,15 @@ def dot_counts(counts: jax.Array, vector: jax.Array, axis: int) -> jax.Array:
     )
 
 
+def _product(left: jax.Array, right: jax.Array) -> jax.Array:
+    """A CPU has full precision anyway, and is several times slower if it is asked for it."""
+    if left.dtype == jnp.float64:
+        return left @ right
+    plain = functools.partial(jnp.matmul, precision="default")
+    found: jax.Array = jax.lax.platform_dependent(left, right, cpu=plain, default=jnp.matmul)
+    return found
+
+
 def _blocks(rows: int) -> list[slice]:
     height = -(-rows // _BLOCKS)
     return [slice(top, top + height) for top in range(0, rows, height)]
@@ -76,7 +86,7 @@ def _dense(weights: jax.Array, matrix: jax.Array) -> jax.Array:
     if len(weights) <= _TINY:
         return (weights[:, None] * matrix).sum(0)
     if matrix.dtype == weights.dtype:
-        return weights @ matrix
+        return _product(weights, matrix)
     first, *rest = (weights[rows] @ matrix[rows] for rows in _blocks(len(matrix)))
     return sum(rest, first)
 
