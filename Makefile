@@ -3,7 +3,7 @@ FLAVOUR ?= cpu
 BIN := .venv/bin
 STUDIES := susie-two-variable susie-five-variable halfsib-weights
 
-.PHONY: studies install test test-all lowest lint benchmark gpu locks docker-studies
+.PHONY: studies install test end-to-end test-all lowest lint benchmark gpu locks docker-studies
 
 studies: install
 	@for study in $(STUDIES); do $(BIN)/jaxstats study run $$study || exit; echo; done
@@ -23,7 +23,10 @@ install: .venv/installed
 TEST = $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
 
 test: .venv/dev
-	$(TEST)
+	$(TEST) -m "not end_to_end"
+
+end-to-end: .venv/dev
+	$(TEST) -m end_to_end
 
 # Also the further pairings of models and transformations, each of which compiles for long.
 test-all: .venv/dev

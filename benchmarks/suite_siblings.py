@@ -107,6 +107,7 @@ def _genes(folder: Path) -> Iterator[Row]:
 def _command(work: str, source: Path, out: Path) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as cache:
         for state in ("cold", "cached"):
+            out.unlink(missing_ok=True)
             seconds, peak = cold(*_DENOISE, source, "--out", out, cache=cache)
             yield Row(f"CLI, {work}, {state}", seconds, note=f"{peak:,.0f} MB")
 

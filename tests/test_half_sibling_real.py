@@ -7,6 +7,8 @@ from scipy.signal import savgol_filter
 from benchmarks import real_data
 from jaxstats import LeakError, half_sibling
 
+pytestmark = pytest.mark.end_to_end
+
 
 @pytest.fixture
 def real(reference):

@@ -22,6 +22,7 @@ from jaxstats.cli.main import app
 from jaxstats.core.docstrings import entries
 from jaxstats.core.ibss.options import SusieKeywords
 
+pytestmark = pytest.mark.end_to_end
 ROOT = Path(__file__).parents[1]
 
 

@@ -8,6 +8,8 @@ import jaxstats
 from jaxstats.study.declaration import load_study
 from jaxstats.study.kinds.series import SeriesData
 
+pytestmark = pytest.mark.end_to_end
+
 
 def draws(simulate, count):
     with jax.enable_x64(True):

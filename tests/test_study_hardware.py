@@ -28,7 +28,8 @@ print(json.dumps([len(used), result.summary]))
 _ON_DASK = f"""
 import json, pathlib, sys, threading, time, jax, jaxstats
 from benchmarks.local_cluster import ADDRESS, cluster
-out = pathlib.Path(sys.argv[1])
+
+pytestmark = pytest.mark.end_to_endout = pathlib.Path(sys.argv[1])
 def kill(worker):
     while len(list(out.glob("chunks/*/*"))) < 20:
         time.sleep(0.01)

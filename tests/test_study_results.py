@@ -64,6 +64,7 @@ def test_five_variable_study():
 
 
 @pytest.mark.optimised
+@pytest.mark.end_to_end
 def test_weights_study():
     table = statistics(jaxstats.run_study("halfsib-weights", replicates=5000))
     for method, expected in (("raw", 8000), ("ols", 1110)):

@@ -166,6 +166,7 @@ def test_names_stay_text_in_the_report(tmp_path):
 
 
 @pytest.mark.optimised
+@pytest.mark.end_to_end
 def test_the_command_resumes_after_a_kill_and_after_ctrl_c(cli, tmp_path):
     out, study = tmp_path / "out", "susie-five-variable"
     arguments = "study", "run", study, "--replicates", 20_000, "--chunk-size", 64, "--out", out
