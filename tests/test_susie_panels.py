@@ -141,3 +141,10 @@ def test_flipped_proxies_are_left_out_and_listed(rng):
 def test_faulty_descriptions_are_refused(changes, message):
     with pytest.raises(ValueError, match=message):
         jaxstats.susie_rss(**{"z": R[0], "R": R, "n": N} | changes)
+
+
+def test_effects_that_pile_up_and_cancel_are_refused():
+    LD, z = np.eye(40), np.r_[14.0, np.zeros(39)]
+    LD[0, 1] = LD[1, 0] = 0.999
+    with pytest.raises(ValueError, match="pile up"):
+        jaxstats.susie_rss(z, LD, 200_000, 100, check_ld=False)

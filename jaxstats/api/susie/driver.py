@@ -26,6 +26,10 @@ from jaxstats.runner.blas import blas_threads
 
 _MOST_EFFECTS, _IN_USE = 80, 3  # an effect is in use if its log Bayes factor is above that
 _MOST_SPOILERS = 5
+_STACKED = (
+    "the effects pile up on a few variables and cancel each other, so the statistics contradict "
+    "the LD. Use LD that is closer to the study's"
+)
 _REMEDIES = {Status.LD_MISMATCH: " To fit regardless, pass check_ld=False."}
 
 
@@ -147,6 +151,8 @@ class Fitter:
                 trait = self.staged.without(trait, fitted)
                 fit = unpack(self.staged, fitted := self.run(trait), storage)
             while len(fit.V) < min(self.most_effects, self.staged.p) and (fit.lbf > _IN_USE).all():
+                if _is_stacked(fit):
+                    return failed_fit(self.staged, Status.DIVERGED, _STACKED)
                 options = dataclasses.replace(self.staged.options, L=2 * len(fit.V))
                 staged = dataclasses.replace(self.staged, options=options)
                 fitter = Fitter(staged, pad_options(options, staged.p), 0)
@@ -165,6 +171,11 @@ def _is_mendable(fitted: Fitted) -> bool:
     """Leaving out the strongest variable of a signal would often give a set that misses it."""
     found = fitted.verdict
     return found is not None and bool(found.dispensable and not (found.squared or found.scrambled))
+
+
+def _is_stacked(fit: SusieFit) -> bool:
+    """Effects that learn their own size have no need to share a variable."""
+    return 2 * len(set(fit.alpha.argmax(1))) <= len(fit.V)
 
 
 def _can_grow(options: SusieOptions) -> bool:
