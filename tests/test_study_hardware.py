@@ -13,6 +13,8 @@ import jaxstats
 from benchmarks import local_cluster
 from jaxstats.study.declaration import load_study
 
+pytestmark = pytest.mark.end_to_end
+
 FIVE, REPLICATES = "susie-five-variable", 40_000
 HAS_GPU = jax.default_backend() == "gpu"
 _ON_DEVICES = f"""
@@ -28,8 +30,7 @@ print(json.dumps([len(used), result.summary]))
 _ON_DASK = f"""
 import json, pathlib, sys, threading, time, jax, jaxstats
 from benchmarks.local_cluster import ADDRESS, cluster
-
-pytestmark = pytest.mark.end_to_endout = pathlib.Path(sys.argv[1])
+out = pathlib.Path(sys.argv[1])
 def kill(worker):
     while len(list(out.glob("chunks/*/*"))) < 20:
         time.sleep(0.01)
