@@ -247,3 +247,14 @@ def test_regions_are_never_guessed(tmp_path, text, message):
     (tmp_path / "loci.txt").write_text(text)
     with pytest.raises(ValueError, match=message):
         read_regions(tmp_path / "loci.txt")
+
+
+@pytest.mark.parametrize(
+    ("chrom", "copies_in_males"), [("X", 1), ("23", 1), ("XY", 2), ("25", 2), ("PAR1", 2)]
+)
+def test_a_male_is_one_allele_in_a_frequency_on_x(tmp_path, X, chrom, copies_in_males):
+    sex = np.arange(40) % 2 + 1
+    calls = np.where(sex[:, None] == 1, 2 * (X > 0), X)
+    path = write_bed(tmp_path / "x.bed", calls, chrom, range(1, 13), sex=sex)
+    expected = np.average(calls / 2, 0, np.where(sex == 1, copies_in_males, 2))
+    np.testing.assert_allclose(jaxstats.read_genotypes(path, "X").variants.frequency, expected)

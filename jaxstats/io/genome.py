@@ -8,6 +8,7 @@ from jaxstats.io.regions import MT, Region, X, Y, chromosome_code
 
 HUMAN_AUTOSOMES = 22
 _AFTER_AUTOSOMES = X, Y, X, MT  # the third is the pseudo-autosomal part of X
+_PAIRED = re.compile("(?i)XY|PAR")
 _LETTERS = {X: "X", Y: "Y", MT: "MT"}
 
 
@@ -20,6 +21,11 @@ class Genome(NamedTuple):
         """Return one number for all the names of a chromosome."""
         code = chromosome_code(name)
         return self._numbered().get(code, code)
+
+    def is_haploid_in_males(self, name: str) -> bool:
+        """Say whether a name means X outside its pseudo-autosomal parts."""
+        paired = _PAIRED.search(name) or chromosome_code(name) == (self.autosomes or 0) + 3
+        return self.code(name) == X and not paired
 
     def widen(self, regions: Sequence[Region]) -> list[Region]:
         """Return the regions under every name of their chromosomes."""
@@ -49,7 +55,7 @@ def infer_genome(
     """Take the genome for human, unless it was declared or its chromosomes' names rule that out."""
     if autosomes:
         return Genome(autosomes)
-    codes = {chromosome_code(name) for name in panel if not re.search("(?i)XY|PAR", name)}
+    codes = {chromosome_code(name) for name in panel if not _PAIRED.search(name)}
     numbers = [code for code in codes.union(map(chromosome_code, others)) if code < X]
     other_species = {23, X} <= codes or {24, Y} <= codes or max(numbers, default=0) > 26
     return Genome(None) if other_species else Genome()

@@ -151,8 +151,21 @@ class Panel:
                 CONSTANT: np.ptp(counts, 1) < 1e-5,
             }
         )
-        described = {"row": np.arange(len(counts)), "frequency": _row_means(counts) / ploidy}
+        frequency = self._on_x(variants, counts, used, _row_means(counts) / ploidy)
+        described = {"row": np.arange(len(counts)), "frequency": frequency}
         return Genotypes(variants.assign(**described, problem=problem), counts, used)
+
+    def _on_x(
+        self, variants: pd.DataFrame, counts: np.ndarray, used: np.ndarray, frequency: np.ndarray
+    ) -> np.ndarray:
+        """A male has one allele on X, so he counts half as much in its frequency as a female."""
+        genome = infer_genome(self.autosomes, self.chromosomes)
+        names = [name for name in variants.chrom.unique() if genome.is_haploid_in_males(name)]
+        if names and (male := self.samples().SEX.isin(["1", "M", "m"]).to_numpy(bool)[used]).any():
+            rows = variants.chrom.isin(names).to_numpy(bool)
+            copies = 2 * len(used) * frequency[rows] - counts[np.ix_(rows, male)].sum(1) / 2
+            frequency[rows] = copies / (2 * len(used) - male.sum())
+        return frequency
 
     def _counts(
         self, variants: pd.DataFrame, single: np.ndarray, samples: np.ndarray | None

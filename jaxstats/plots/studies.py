@@ -35,11 +35,12 @@ class Panels(NamedTuple):
 
 def heat_map(correlation: np.ndarray) -> Figure:
     """Draw a correlation matrix."""
-    figure, p = Figure(figsize=(5.2, 4.2), layout="constrained"), len(correlation)
+    figure, p = Figure(figsize=(5.6, 4.2), layout="compressed"), len(correlation)
     axes, extent = figure.subplots(), (0.5, p + 0.5, p + 0.5, 0.5)
     image = axes.imshow(correlation, "RdBu_r", vmin=-1, vmax=1, extent=extent)
     figure.colorbar(image, label="correlation")
     axes.set_xlabel("variable")
+    axes.locator_params(integer=True, steps=[1, 2, 5, 10])
     if p <= _NUMBERED:
         axes.set(xticks=range(1, p + 1), yticks=range(1, p + 1))
         for (row, column), r in np.ndenumerate(correlation):
@@ -132,6 +133,10 @@ def by_condition(panels: Mapping[str, Mapping[str, Points]], conditions: Sequenc
             axes.set_xscale("log")
         else:
             axes.locator_params("x", nbins=3 if len(panels) <= _COLUMNS else 2)
+            if len(panels) > _COLUMNS:  # a narrow panel has room for two long numbers
+                low, high = axes.get_xlim()
+                ticks = [tick for tick in axes.get_xticks() if low <= tick <= high]
+                axes.set_xticks(ticks[:: max(len(ticks) - 1, 1)])
         for stripe in range(1, len(labels), 2):
             axes.axhspan(stripe - 0.5, stripe + 0.5, color="0.96", linewidth=0, zorder=0)
         axes.grid(axis="x", color="0.88")
