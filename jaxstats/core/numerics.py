@@ -84,6 +84,11 @@ def greatest(values: jax.Array, axis: int = 0) -> jax.Array:
     return _greatest(values, axis)
 
 
+def smallest(values: jax.Array, axis: int = 0) -> jax.Array:
+    """Return the minimum likewise."""
+    return -_greatest(-values, axis)
+
+
 def center(values: jax.Array, counted: jax.Array | None = None) -> tuple[jax.Array, jax.Array]:
     """Return centred columns and their means. Rows that are not `counted` become 0.
 

@@ -52,9 +52,17 @@ class StoredKernel:
                 shapes = jax.tree.map(np.shape, (given, named))
                 described = f"{self._name} {key} {shapes} {jax.tree.structure((given, named))}"
                 self._programs[key] = _fetch(
-                    described, lambda: self._jitted.lower(*args, **kwargs).compile()
+                    described, lambda: self._jitted.lower(*args, **kwargs).compile(_options())
                 )
         return self._programs[key](*given, **named)
+
+
+def _options() -> dict[str, Any]:
+    """Hand only products to XLA's CPU library. Its sums queue work for threads that other fits are
+    using, and that queue grows by gigabytes in a long fit.
+    """
+    only_products = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+    return only_products if current_device().platform == "cpu" else {}
 
 
 def _type_of(leaf: Any) -> tuple[Any, bool]:

@@ -12,7 +12,7 @@ from jaxstats.api.labels import labels_of, listing
 from jaxstats.api.susie.fit import SusieFit, SusieFits
 from jaxstats.core.docstrings import explained_by
 
-type _Trait = "SusieFit | pd.DataFrame | pd.Series[Any]"
+type _Trait = SusieFit | pd.DataFrame | pd.Series[Any]
 _NULL = "null"  # R's name for the place of no effect
 _LARGEST = 1e300  # so that two log Bayes factors can be added
 

@@ -29,7 +29,7 @@ class _Frame(Protocol):
 
 
 # An array's type does not say its rank, so it counts as one trait, which is the usual case.
-type _Trait = "np.ndarray[Any, Any] | jax.Array | pd.Series[Any] | Sequence[float]"
+type _Trait = np.ndarray[Any, Any] | jax.Array | pd.Series[Any] | Sequence[float]
 type _Traits = _Frame | Sequence[Sequence[float]]
 
 

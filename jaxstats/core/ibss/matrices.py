@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jaxstats.core import control
 from jaxstats.core.compiling import kernel
 from jaxstats.core.numerics import divide, floats, record, require_shape, root_or_zero
-from jaxstats.core.products import add_rows, combine_rows, dot_counts, dot_rows
+from jaxstats.core.products import add_rows, combine_rows, dot_rows, row_squares
 
 _KEPT = 128
 
@@ -125,10 +125,7 @@ class Factored:
     def combine(self, weights: jax.Array, sparse: bool) -> jax.Array:
         def through_samples() -> jax.Array:
             scaled = weights * self.inverse_norm
-            if self.variables.dtype == jnp.int8:
-                samples = dot_counts(self.variables, scaled, 0)
-            else:
-                samples = combine_rows(scaled, self.variables, sparse)
+            samples = combine_rows(scaled, self.variables, sparse)
             return self._against(samples, scaled @ self.level)
 
         if self.kept is None or not sparse:
@@ -153,10 +150,7 @@ class Factored:
         return self.block(slice(None), slice(None))
 
     def _against(self, samples: jax.Array, level: jax.Array) -> jax.Array:
-        counts = self.variables.dtype == jnp.int8
-        raw = (
-            dot_counts(self.variables, samples, 1) if counts else dot_rows(self.variables, samples)
-        )
+        raw = dot_rows(self.variables, samples)
         return jnp.multiply(self.inverse_norm, raw - level * self.level)
 
     def _block(self, rows: Any, columns: Any, convert: bool) -> jax.Array:
@@ -191,10 +185,7 @@ def with_matrix(vector: Any, matrix: Any) -> tuple[jax.Array, Any]:
 def measure_rows(variables: jax.Array, n: Any) -> tuple[jax.Array, jax.Array]:
     """Return the `level` and `inverse_norm` of a `Factored` matrix of n samples."""
     ones = jnp.ones(variables.shape[1], n.dtype)
-    if variables.dtype == jnp.int8:
-        sums, raw = dot_counts(variables, ones, 1), dot_counts(variables * variables, ones, 1)
-    else:
-        sums, raw = dot_rows(variables, ones), dot_rows(variables, ones, 2)
+    sums, raw = dot_rows(variables, ones), row_squares(variables, ones)
     squares = raw - sums**2 / n
     varies = squares > 1000 * jnp.finfo(n.dtype).eps * raw
     return sums / jnp.sqrt(n), divide(1, root_or_zero(squares * varies))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxstats.core.numerics import divide, greatest
+from jaxstats.core.numerics import divide, greatest, smallest
 from jaxstats.core.siblings.inputs import SiblingSettings
 from jaxstats.core.siblings.spectra import resolved
 
@@ -48,7 +48,7 @@ def candidates(
     elif penalty is not None:
         penalties = jnp.maximum(penalty, slight)[None]
     else:
-        bottom = -greatest(-jnp.where(resolved(squares), squares, top), 1).mean()
+        bottom = smallest(jnp.where(resolved(squares), squares, top), 1).mean()
         steps = jnp.linspace(0, 1, _CANDIDATES - 1, dtype=dtype)
         span = top * (0.3 * jnp.maximum(bottom / top, _LEAST_PENALTY)) ** steps
         penalties = jnp.concatenate([30 * top[None], span])
@@ -80,7 +80,7 @@ def weigh(
     cost = jnp.maximum(jnp.minimum(points, _OWN_EVIDENCE), points / _DEPENDENT) * log_error
     if pooled:
         # Unbounded, two near copies would pull all series towards least squares.
-        regret = bounded(log_error + greatest(-log_error))
+        regret = bounded(log_error - smallest(log_error))
         shares = divide(varies.astype(errors.dtype), varies.sum().astype(errors.dtype))
         cost += pooled * (regret @ shares)[:, None]
     return jax.nn.softmax(-cost / 2, 0, where=jnp.reshape(distinct, (-1, 1)))

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxstats.core import linalg
-from jaxstats.core.numerics import divide, greatest
+from jaxstats.core.numerics import divide, greatest, smallest
 from jaxstats.core.siblings import features, filters, folds, levels, spectra
 from jaxstats.core.siblings.inputs import SiblingSettings
 from jaxstats.core.siblings.least_squares import beyond
@@ -143,8 +143,8 @@ def regress(
         coef = coef if targets is not None else jnp.fill_diagonal(coef, 0, inplace=False)
     penalty = None if tried.penalties is None else jnp.exp(jnp.log(tried.penalties) @ chosen)
     sparing = tried.used[:, :, -1].mean(0) < 0.25
-    without = -greatest(-jnp.where(sparing[:, None], errors, greatest(errors)))
-    last_gain = divide(without + greatest(-errors), without)
+    without = smallest(jnp.where(sparing[:, None], errors, greatest(errors)))
+    last_gain = divide(without - smallest(errors), without)
     sources = None
     if settings.standard_errors:
         itself = (

@@ -23,7 +23,7 @@ from jaxstats.core.ibss.options import SusieOptions
 from jaxstats.core.ibss.protocols import Model
 from jaxstats.core.ibss.statistics import Statistics
 from jaxstats.core.ld.leads import Scores
-from jaxstats.core.numerics import divide, floats, greatest, record, require_shape, root
+from jaxstats.core.numerics import divide, floats, greatest, record, require_shape, root, smallest
 from jaxstats.core.status import Status
 
 
@@ -120,7 +120,7 @@ def fit_traits(columns: Association, setting: JointSetting, options: SusieOption
     likelihood = correlated(
         plain, jnp.sqrt(gram.multiples), residual, greatest(found.error), len(R)
     )
-    found = found._replace(panel_size=jnp.full(T, -greatest(-found.panel_size)))
+    found = found._replace(panel_size=jnp.full(T, smallest(found.panel_size)))
     usual: tuple[patterns.Family, ...] = ()
     if setting.covariances is None:
         default = patterns.trait_weights(T)

@@ -17,7 +17,7 @@ from jaxstats.core import control
 from jaxstats.core.ibss.evidence import ScaledEvidence
 from jaxstats.core.ibss.likelihoods.adjusted import Adjusted
 from jaxstats.core.ibss.likelihoods.reporting import Reporting
-from jaxstats.core.numerics import divide, greatest, record, root_or_zero
+from jaxstats.core.numerics import divide, greatest, record, root_or_zero, smallest
 
 _PLAINLY = 4  # standard errors by which skewness or kurtosis must exceed a normal's
 _SLIGHT = 0.8  # the share of a z² of 25 that every variable must keep for nothing to be done
@@ -82,7 +82,7 @@ def _tabulate(noise: jax.Array, counted: jax.Array) -> jax.Array:
     n, dtype = counted.sum(), noise.dtype
     # Tilted further, the largest value would take all the weight. Stopping here gives the noise
     # an exponential tail beyond it.
-    ends = (jnp.log(n) + 2) / jnp.stack([-greatest(-noise), greatest(noise)])
+    ends = (jnp.log(n) + 2) / jnp.stack([smallest(noise), greatest(noise)])
     tilts = jnp.sort((ends[:, None] * jnp.asarray(_TILTS, dtype)).ravel())
     excess = jax.lax.map(lambda u: (jnp.expm1(u * noise) - u * noise).sum(), tilts, batch_size=16)
     over_normal = 2 * jnp.log1p(excess / n) / tilts**2
