@@ -213,6 +213,21 @@ def test_a_code_is_data_where_it_lies_among_the_data(tmp_path):
     np.testing.assert_array_equal(read_matrix(tmp_path / "b.npy"), [[0, np.nan], [2, 1]])
 
 
+def test_a_missing_first_number_makes_no_header(tmp_path):
+    (tmp_path / "a.csv").write_text(",0.5,0.1\n0.25,1.5,4\n2,3,5\n")
+    expected = [[np.nan, 0.5, 0.1], [0.25, 1.5, 4], [2, 3, 5]]
+    np.testing.assert_array_equal(read_matrix(tmp_path / "a.csv"), expected)
+
+
+@pytest.mark.parametrize("ids", [[0.5, -1.25], ["gene", ""]])
+def test_genes_without_ids_are_refused(tmp_path, rng, ids):
+    places = pd.DataFrame({"#chr": 1, "start": [10, 20], "end": [11, 21], "S1": ids})
+    values = pd.DataFrame(rng.normal(size=(2, 30)), columns=[f"S{i + 2}" for i in range(30)])
+    places.join(values).to_csv(path := tmp_path / "genes.bed", sep="\t", index=False)
+    with pytest.raises(ValueError, match=r"\bID\b"):
+        jaxstats.finemap(genotypes=EXAMPLES / "panel.bed", phenotypes=path, out=tmp_path / "out")
+
+
 def test_resuming_checks_side_files_and_the_report_names_the_input(tmp_path):
     path = shutil.copy(GWAS["sumstats"], tmp_path / "my <gwas>.tsv")
     (metadata := Path(f"{path}-meta.yaml")).write_text("coordinate_system: 1-based\n")

@@ -26,6 +26,8 @@ def split_expression_bed(table: Table) -> tuple[pd.DataFrame, list[str]]:
         )
     start, end = table.numbers(table.names[1:3]).T
     chrom, ids = (table.text(table.names[i]).to_numpy() for i in (0, 3))
+    if table.text(table.names[3]).str.fullmatch(r"-?\d*[.,]\d+").any():
+        raise ValueError(f"{table.path}: the fourth column holds values. Put each row's ID there.")
     first = 6 if [name.lower() for name in table.names[4:6]] == _QTLTOOLS else 4
     places = pd.DataFrame({"chrom": chrom, "start": start, "end": end}, index=ids)
     numeric = set(table.numeric)

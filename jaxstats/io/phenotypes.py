@@ -31,8 +31,8 @@ def read_phenotypes(path: Path, samples: pd.DataFrame) -> Phenotypes:
     table = read_table(path)
     if is_expression_bed(table):
         places, names = split_expression_bed(table)
-        if not places.index.is_unique or places.isna().any(axis=None):
-            raise ValueError(f"{path}: give each phenotype one row, a start and an end.")
+        if not places.index.is_unique or places.isna().any(axis=None) or "" in places.index:
+            raise ValueError(f"{path}: give each phenotype one row, a start, an end and an ID.")
         table.numbers([n for n in {*table.names[4:]} - {*names} if n in samples.IID.array])
         values = pd.DataFrame(table.numbers(names).T, columns=places.index)
         return Phenotypes(_matched(values, path, samples, pd.Series(names), None), places, {})

@@ -152,7 +152,8 @@ def _with_first_row(data: pa.Table) -> pa.Table:
     # A row of genotypes can start 0, 1, 2, but then the rest of the table is not square.
     clear = len(counted) > 3 or 1 < len(counted) == data.num_rows
     counts = clear and counted[0] in (0, 1) and (np.diff(counted) == 1).all()
-    if counts or not data.column_names[0] or other[1:].any():
+    corner = not data.column_names[0] and not (counted % 1).any()  # and not a missing number
+    if counts or corner or other[1:].any():
         return data
     columns = [
         _joined([pa.chunked_array([[n]]), c], pa.string())
