@@ -46,23 +46,32 @@ class StoredKernel:
         fixed += [kwargs[name] for name in self._static if name in kwargs]
         given = [value for i, value in enumerate(args) if i not in self._static_places]
         named = {name: value for name, value in kwargs.items() if name not in self._static}
-        key = current_device(), *fixed, *map(_type_of, jax.tree.leaves((given, named)))
+        leaves = jax.tree.leaves((given, named))
+        key = current_device(), *fixed, *map(_type_of, leaves)
         with self._lock:
             if key not in self._programs:
                 shapes = jax.tree.map(np.shape, (given, named))
                 described = f"{self._name} {key} {shapes} {jax.tree.structure((given, named))}"
                 self._programs[key] = _fetch(
-                    described, lambda: self._jitted.lower(*args, **kwargs).compile(_options())
+                    described, lambda: self._jitted.lower(*args, **kwargs).compile(_options(leaves))
                 )
         return self._programs[key](*given, **named)
 
 
-def _options() -> dict[str, Any]:
-    """Hand only products to XLA's CPU library. Its sums queue work for threads that other fits are
-    using, and that queue grows by gigabytes in a long fit.
+def _options(leaves: list[Any]) -> dict[str, Any]:
+    """On a CPU, LLVM's first level gives code as quick as its third, and sooner.
+
+    XLA's library of kernels gets only the products of bytes, which it alone does quickly. Its sums
+    queue work for threads that other fits are using, and in a long fit that takes gigabytes.
     """
-    only_products = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
-    return only_products if current_device().platform == "cpu" else {}
+    if current_device().platform != "cpu":
+        return {}
+    unoptimised = jax.config.values["jax_disable_most_optimizations"]
+    has_bytes = any(_type_of(leaf)[0] == np.int8 for leaf in leaves)
+    return {
+        "xla_backend_optimization_level": 0 if unoptimised else 1,
+        "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT" * has_bytes,
+    }
 
 
 def _type_of(leaf: Any) -> tuple[Any, bool]:
