@@ -20,7 +20,8 @@ install: .venv/installed
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	@touch $@
 
-TEST = $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
+PARALLEL = --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
+TEST = $(BIN)/pytest $(PARALLEL)
 
 test: .venv/dev
 	$(TEST) -m "not end_to_end"
@@ -38,8 +39,9 @@ lowest: install
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/lowest
 	$(BIN)/uv pip install --quiet --python .venv/lowest --resolution lowest-direct --editable . \
 		--requirements pyproject.toml $(EXTRAS)
-	$(BIN)/uv pip install --quiet --python .venv/lowest chex hatchling hypothesis pytest scikit-learn
-	.venv/lowest/bin/pytest --quiet
+	$(BIN)/uv pip install --quiet --python .venv/lowest \
+		chex flatbuffers hatchling hypothesis mypy pandas-stubs pytest pytest-xdist scikit-learn
+	.venv/lowest/bin/pytest $(PARALLEL)
 
 # On a machine with a GPU: compare its results with the CPU's, and time it.
 gpu: .venv/dev

@@ -18,12 +18,12 @@ def run() -> Iterator[Row]:
     for p in (1000, 10_000):
         yield from _summaries(rng, p)
     yield from _outcomes(rng)
-    for n in (1000, 100_000, 1_000_000):
+    for n in (1000, 10_000, 100_000):
         y = np.repeat([0, 1, 0.3, 1.5], n // 4) + rng.normal(size=n)
         peers = {}
-        if n < 10**6:
+        if n < 10**5:
             peers["susieR"] = in_r("answer(seconds(susieR::susie_trendfilter(y)))", y=y)[0]
-        seconds = warm(lambda y=y: jaxstats.susie_trendfilter(y), 3)
+        seconds = warm(lambda y=y: jaxstats.susie_trendfilter(y), 1)
         yield Row(f"`susie_trendfilter`, {n:,} points", seconds, peers)
 
 
