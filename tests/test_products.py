@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from jaxstats.core.products import combine_rows, dot_rows, row_squares
+from jaxstats.runner.programs import _options
 
 pytestmark = pytest.mark.usefixtures("x64")
 _MANY_LONG_FITS = """
@@ -41,6 +42,13 @@ def test_products_with_bytes_have_their_derivatives(rng):
     matrix, vector = rng.integers(3, size=(30, 20)).astype(np.int8), rng.normal(size=20)
     gradient = jax.grad(lambda v: combine_rows(dot_rows(matrix, v), matrix) @ v)(vector)
     np.testing.assert_allclose(gradient, 2 * matrix.T.astype(float) @ matrix @ vector)
+
+
+@pytest.mark.parametrize("product", [row_squares, dot_rows, lambda *given: dot_rows(*given, 3)])
+def test_no_product_widens_the_whole_matrix(product):
+    matrix, vector = jax.ShapeDtypeStruct((8192, 2048), np.int8), np.ones(2048)
+    compiled = jax.jit(product).lower(matrix, vector).compile(_options([matrix]))
+    assert compiled.memory_analysis().temp_size_in_bytes < matrix.size
 
 
 @pytest.mark.end_to_end

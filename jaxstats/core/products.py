@@ -17,6 +17,7 @@ from jaxstats.core.numerics import divide
 _TINY = 16
 _GROUP = 8  # rows added in one pass over the total
 _BLOCKS = 8  # in which a narrower matrix is converted, so that each is the size of its bytes
+_SUMMED_BLOCKS = 32
 _DIGITS = 8  # which hold all 53 bits of the largest entry
 _LONGEST = 2**17  # a sum of so many products of a digit and a byte fits in 32 bits
 _DENSE_FROM, _DIGITS_FROM = 0.6, 0.3  # the share of rows beyond which one product is quicker
@@ -43,7 +44,15 @@ def row_squares(matrix: jax.Array, counted: jax.Array) -> jax.Array:
     """Sum each row's squares. Columns that are not `counted` hold 0."""
     if matrix.dtype != jnp.int8 or len(counted) >= _LONGEST:
         return dot_rows(matrix, counted, 2)
-    return (matrix.astype(jnp.int32) ** 2).sum(1, dtype=jnp.int32).astype(counted.dtype)
+    squares = _each_row(lambda row: (row.astype(jnp.int32) ** 2).sum(dtype=jnp.int32), matrix)
+    return squares.astype(counted.dtype)
+
+
+def _each_row(summed: Callable[[jax.Array], jax.Array], matrix: jax.Array) -> jax.Array:
+    """XLA may hold all the terms of a sum, in their wider type, so it gets a block at a time."""
+    if matrix.dtype.itemsize > 1:
+        return jax.vmap(summed)(matrix)
+    return jnp.asarray(jax.lax.map(summed, matrix, batch_size=-(-len(matrix) // _SUMMED_BLOCKS)))
 
 
 def _converting(matrix: jax.Array, vectors: jax.Array, power: int = 1) -> jax.Array:
@@ -51,7 +60,7 @@ def _converting(matrix: jax.Array, vectors: jax.Array, power: int = 1) -> jax.Ar
 
     def in_one_pass(matrix: jax.Array, vectors: jax.Array) -> jax.Array:
         def dot(vector: jax.Array) -> jax.Array:
-            return (matrix.astype(vector.dtype) ** power * vector).sum(1)
+            return _each_row(lambda row: (row.astype(vector.dtype) ** power * vector).sum(), matrix)
 
         return dot(vectors) if vectors.ndim == 1 else jnp.transpose(jax.lax.map(dot, vectors))
 
