@@ -177,6 +177,8 @@ def _sparse(weights: jax.Array, matrix: jax.Array) -> jax.Array:
         return (weights[:, None] * matrix).sum(0)  # which converts as it sums
 
     in_digits = _suits_digits(matrix, weights)
+    if matrix.dtype.itemsize == 1 and not in_digits:  # one product would widen them all at once
+        return add_rows(weights, lambda j: matrix[j], matrix.shape[1])
     share = _DIGITS_FROM if in_digits else _DENSE_FROM
     return add_rows(weights, lambda j: matrix[j], matrix.shape[1], (share, all_rows))
 
