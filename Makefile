@@ -40,7 +40,7 @@ lowest: install
 	$(BIN)/uv pip install --quiet --python .venv/lowest --resolution lowest-direct --editable . \
 		--requirements pyproject.toml $(EXTRAS)
 	$(BIN)/uv pip install --quiet --python .venv/lowest \
-		chex flatbuffers hatchling hypothesis import-linter mypy pandas-stubs pytest pytest-xdist scikit-learn
+		bed-reader chex flatbuffers hatchling hypothesis import-linter mypy pandas-stubs pytest pytest-xdist scikit-learn
 	.venv/lowest/bin/pytest $(PARALLEL)
 
 # On a machine with a GPU: compare its results with the CPU's, and time it.

@@ -12,6 +12,7 @@ import pytest
 
 import jaxstats
 from jaxstats.io.regions import Region, read_regions
+from jaxstats.pipelines.finemapping.loci import without_rare
 
 NA = np.nan
 
@@ -258,3 +259,30 @@ def test_a_male_is_one_allele_in_a_frequency_on_x(tmp_path, X, chrom, copies_in_
     path = write_bed(tmp_path / "x.bed", calls, chrom, range(1, 13), sex=sex)
     expected = np.average(calls / 2, 0, np.where(sex == 1, copies_in_males, 2))
     np.testing.assert_allclose(jaxstats.read_genotypes(path, "X").variants.frequency, expected)
+
+
+@pytest.mark.parametrize("samples", [2, 63, 64, 65, 66, 16_383, 16_384, 300_001])
+def test_a_bed_of_any_number_of_samples_is_read_as_it_was_written(tmp_path, rng, samples):
+    X = rng.integers(3, size=(samples, 20)).astype(float)
+    X[:, 0] = 2  # the greatest sum
+    found = jaxstats.read_genotypes(write_bed(tmp_path / "g.bed", X, 1, range(1, 21)))
+    np.testing.assert_array_equal(found.counts, X.T)
+    np.testing.assert_allclose(found.variants.frequency, X.mean(0) / 2)
+
+
+@pytest.mark.parametrize("start", [b"\x6c\x1b\x00", b"chr"])
+def test_a_bed_of_another_layout_is_refused(tmp_path, X, start):
+    path = write_bed(tmp_path / "g.bed", X, 1, range(1, 13))
+    path.write_bytes(start + path.read_bytes()[3:])
+    with pytest.raises(ValueError, match=r"g\.bed.*--make-bed"):
+        jaxstats.read_genotypes(path)
+
+
+@pytest.mark.parametrize(
+    ("chrom", "few"), [("1", []), ("X", [1, 2]), ("Y", [1, 2]), ("MT", [1, 2])]
+)
+def test_a_haploid_carrier_adds_one_to_the_minor_allele_count(tmp_path, chrom, few):
+    carriers = 2.0 * (np.arange(20)[:, None] < np.arange(1, 5))
+    path = write_bed(tmp_path / "g.bed", carriers, chrom, range(1, 5), sex=[1] * 20)
+    variants = without_rare(jaxstats.read_genotypes(path), 2 if chrom == "1" else 3, 0).variants
+    assert variants.position[variants.problem != ""].tolist() == few

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxstats.core.products import combine_rows, dot_rows, row_squares
+from jaxstats.core.products import combine_rows, dot_rows
 from jaxstats.runner.programs import _options
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -23,7 +23,7 @@ print(peaks[1] / peaks[0])
 """
 
 
-@pytest.mark.parametrize("shape", [(40, 30), (17, 300_000), (300_000, 17)])
+@pytest.mark.parametrize("shape", [(40, 30), (3, 5), (33, 64), (17, 300_000), (300_000, 17)])
 def test_products_with_any_bytes_of_any_length(rng, shape):
     matrix = rng.integers(-128, 128, shape).astype(np.int8)
     matrix[0], matrix[:, 0] = -128, -128  # whose sums are the first to overflow
@@ -33,7 +33,7 @@ def test_products_with_any_bytes_of_any_length(rng, shape):
         (jax.jit(dot_rows)(matrix, right), exact @ right),
         (jax.jit(dot_rows)(matrix, both) * np.array([1, 1e200]), exact @ both.T * [1, 1e200]),
         (jax.jit(combine_rows)(left, matrix), left @ exact),
-        (jax.jit(row_squares)(matrix, np.ones(shape[1])), (exact**2).sum(1)),
+        (jax.jit(dot_rows, static_argnums=2)(matrix, right, 2), exact**2 @ right),
     ):
         np.testing.assert_allclose(found, expected, atol=1e-12 * np.abs(expected).max(), rtol=0)
 
@@ -44,10 +44,11 @@ def test_products_with_bytes_have_their_derivatives(rng):
     np.testing.assert_allclose(gradient, 2 * matrix.T.astype(float) @ matrix @ vector)
 
 
-@pytest.mark.parametrize("product", [row_squares, dot_rows, lambda *given: dot_rows(*given, 3)])
-def test_no_product_widens_the_whole_matrix(product):
+@pytest.mark.parametrize("power", [1, 2, 3])
+def test_no_product_widens_the_whole_matrix(power):
     matrix, vector = jax.ShapeDtypeStruct((8192, 2048), np.int8), np.ones(2048)
-    compiled = jax.jit(product).lower(matrix, vector).compile(_options([matrix]))
+    compiled = jax.jit(dot_rows, static_argnums=2).lower(matrix, vector, power)
+    compiled = compiled.compile(_options([matrix]))
     assert compiled.memory_analysis().temp_size_in_bytes < matrix.size
 
 

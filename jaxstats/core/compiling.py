@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any, cast
 
 import jax
+from jax.extend.core import get_opaque_trace_state
 
 from jaxstats.core.control import vary_together
 
@@ -14,6 +15,8 @@ from jaxstats.core.control import vary_together
 KEPT_PROGRAMS = 48
 _LOCK, _THREAD = threading.Lock(), threading.local()
 Wrapper = Callable[[Any, str, tuple[str, ...]], Any]  # takes a jitted kernel, its name and statics
+with jax.core.eval_context():
+    _UNTRACED = get_opaque_trace_state()
 
 
 def with_own_settings[**P, T](function: Callable[P, T]) -> Callable[P, T]:
@@ -49,7 +52,7 @@ def kernel[**P, T](*static: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
         def run(*args: P.args, **kwargs: P.kwargs) -> T:
             leaves, structure = jax.tree.flatten((args, kwargs))
             wrap = getattr(_THREAD, "wrap", None)
-            wrap = None if wrap is None or _is_traced(leaves) else wrap
+            wrap = None if wrap is None or get_opaque_trace_state() != _UNTRACED else wrap
             with _LOCK:
                 program = _program(function, static, wrap, structure, *map(_shape_of, leaves))
             return cast(T, program(*args, **kwargs))
@@ -91,14 +94,3 @@ def _program(
 
 def _shape_of(leaf: Any) -> Hashable:
     return getattr(leaf, "shape", () if isinstance(leaf, int | float) else leaf)
-
-
-def _is_traced(leaves: list[Any]) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in (*leaves, jax.device_put(_zero())))
-
-
-@functools.cache
-def _zero() -> jax.Array:
-    with jax.ensure_compile_time_eval():
-        zero: jax.Array = jax.device_put(0)
-    return zero

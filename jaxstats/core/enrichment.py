@@ -167,11 +167,18 @@ def _conclude(features: Features, factors: Any, theta: Any, gain: Any, rounds: A
     """Report θ, and give each fold of loci weights from the other folds."""
     fold = jnp.arange(len(factors)) % _FOLDS
 
+    def curvature_of(locus: tuple[jax.Array, ...]) -> Any:
+        values, present, own = (each[None] for each in locus)
+        return jax.hessian(_misfit)(theta, Features(values, present, features.scale), own)[0]
+
+    # The folds' θ are close, so they share the curvature of each locus.
+    curvatures = jax.lax.map(curvature_of, (features.values, features.present, factors))
+
     def learn(held_out: jax.Array) -> tuple[jax.Array, jax.Array]:
         used = (fold != held_out).astype(factors.dtype)
         best = _maximise(features, factors, used, theta)
-        values, vectors = linalg.eigh(jax.hessian(_loss)(best, features, factors, used))
-        values = jnp.maximum(values, 1)  # the prior's own curvature
+        values, vectors = linalg.eigh(jnp.tensordot(used, curvatures, 1))
+        values = 1 + jnp.maximum(values, 0)  # with the prior's own curvature
         return vectors @ _shrink(best @ vectors, values), jnp.sqrt(vectors**2 @ (1 / values))
 
     shrunk, se = jax.lax.map(learn, jnp.arange(_FOLDS + 1))  # the last holds nothing out
@@ -185,8 +192,12 @@ def _conclude(features: Features, factors: Any, theta: Any, gain: Any, rounds: A
 
 def _loss(theta: jax.Array, features: Features, factors: jax.Array, used: jax.Array) -> jax.Array:
     """Minus the ELBO of the loci used, up to a constant, with a weak N(0, 1) prior on θ."""
-    evidence = (factors * features.weights(theta)[:, None]).sum(2)
-    return theta @ theta / 2 - used @ jnp.log(jnp.where(evidence > 0, evidence, 1)).sum(1)
+    return theta @ theta / 2 + used @ _misfit(theta, features, factors)
+
+
+def _misfit(theta: jax.Array, features: Features, factors: jax.Array) -> jax.Array:
+    evidence = (factors @ features.weights(theta)[..., None])[..., 0]
+    return -jnp.log(jnp.where(evidence > 0, evidence, 1)).sum(1)
 
 
 def _maximise(features: Features, factors: jax.Array, used: jax.Array, theta: Any) -> jax.Array:

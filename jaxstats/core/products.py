@@ -2,25 +2,20 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.custom_batching import custom_vmap
 
 from jaxstats.core import control
 from jaxstats.core.compiling import with_own_settings
-from jaxstats.core.numerics import divide
 
 # Up to this many rows, fused elementwise code beats a batch of tiny matrix products.
 _TINY = 16
-_GROUP = 8  # rows added in one pass over the total
+_GROUP = 8  # terms added in one pass, so that converting each costs no trip to memory
 _BLOCKS = 8  # in which a narrower matrix is converted, so that each is the size of its bytes
-_SUMMED_BLOCKS = 32
-_DIGITS = 8  # which hold all 53 bits of the largest entry
-_LONGEST = 2**17  # a sum of so many products of a digit and a byte fits in 32 bits
-_DENSE_FROM, _DIGITS_FROM = 0.6, 0.3  # the share of rows beyond which one product is quicker
+_CPU_BLOCKS = 32
+_DENSE_FROM = 0.6  # the share of rows beyond which one product is quicker
 
 
 def combine_rows(weights: jax.Array, matrix: jax.Array, sparse: bool = False) -> jax.Array:
@@ -35,78 +30,30 @@ def dot_rows(matrix: jax.Array, vectors: jax.Array, power: int = 1) -> jax.Array
     """Return matrix**power @ vectors.T, for one vector or several, without widening the matrix."""
     if power == 1 and matrix.dtype == vectors.dtype:
         return _product(matrix, vectors.T)
-    if power == 1 and _suits_digits(matrix, vectors):
-        return _in_digits(1, matrix, vectors)
-    return _converting(matrix, vectors, power)
-
-
-def row_squares(matrix: jax.Array, counted: jax.Array) -> jax.Array:
-    """Sum each row's squares. Columns that are not `counted` hold 0."""
-    if matrix.dtype != jnp.int8 or len(counted) >= _LONGEST:
-        return dot_rows(matrix, counted, 2)
-    squares = _each_row(lambda row: (row.astype(jnp.int32) ** 2).sum(dtype=jnp.int32), matrix)
-    return squares.astype(counted.dtype)
-
-
-def _each_row(summed: Callable[[jax.Array], jax.Array], matrix: jax.Array) -> jax.Array:
-    """XLA may hold all the terms of a sum, in their wider type, so it gets a block at a time."""
-    if matrix.dtype.itemsize > 1:
-        return jax.vmap(summed)(matrix)
-    return jnp.asarray(jax.lax.map(summed, matrix, batch_size=-(-len(matrix) // _SUMMED_BLOCKS)))
-
-
-def _converting(matrix: jax.Array, vectors: jax.Array, power: int = 1) -> jax.Array:
-    """A CPU converts as it sums, and an accelerator multiplies a few large blocks."""
-
-    def in_one_pass(matrix: jax.Array, vectors: jax.Array) -> jax.Array:
-        def dot(vector: jax.Array) -> jax.Array:
-            return _each_row(lambda row: (row.astype(vector.dtype) ** power * vector).sum(), matrix)
-
-        return dot(vectors) if vectors.ndim == 1 else jnp.transpose(jax.lax.map(dot, vectors))
 
     def in_blocks(matrix: jax.Array, vectors: jax.Array) -> jax.Array:
         blocks = (matrix[rows].astype(vectors.dtype) for rows in _blocks(len(matrix)))
         return jnp.concatenate([block**power @ vectors.T for block in blocks])
 
-    found: jax.Array = jax.lax.platform_dependent(
-        matrix, vectors, cpu=in_one_pass, default=in_blocks
-    )
+    def on_cpu(matrix: jax.Array, vectors: jax.Array) -> jax.Array:
+        dot = functools.partial(_dot_folded, power, matrix)
+        return dot(vectors) if vectors.ndim == 1 else jnp.transpose(jax.lax.map(dot, vectors))
+
+    found: jax.Array = jax.lax.platform_dependent(matrix, vectors, cpu=on_cpu, default=in_blocks)
     return found
 
 
-def _suits_digits(matrix: jax.Array, vectors: jax.Array) -> bool:
-    return bool(matrix.dtype == jnp.int8 and vectors.dtype == jnp.float64)
+def _dot_folded(power: int, matrix: jax.Array, vector: jax.Array) -> jax.Array:
+    """XLA vectorises a sum of slices but not a reduction, so each row is folded before its sum."""
+    ones = jnp.ones(width := len(vector) // _GROUP, vector.dtype)
+    starts = [k * width for k in range(_GROUP + 1)]
+    parts = list(map(slice, starts, [*starts[1:], None]))
 
+    def dot(row: jax.Array) -> jax.Array:
+        terms = [row[part].astype(vector.dtype) ** power * vector[part] for part in parts]
+        return _product(sum(terms[1:-1], terms[0]), ones) + terms[-1].sum()
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=[0])
-def _in_digits(axis: int, matrix: jax.Array, vectors: jax.Array) -> jax.Array:
-    one = functools.partial(_sum_digits, axis, matrix)
-    return one(vectors) if vectors.ndim == 1 else jax.vmap(one, out_axes=1)(vectors)
-
-
-@_in_digits.defjvp
-@with_own_settings
-def _digits_derivative(axis: int, given: Any, changes: Any) -> tuple[jax.Array, jax.Array]:
-    matrix, change = given[0], changes[1]
-    slope = _converting(matrix, change) if axis else _combine_blocks(change, matrix)
-    return _in_digits(axis, *given), slope
-
-
-def _sum_digits(axis: int, matrix: jax.Array, vector: jax.Array) -> jax.Array:
-    """Cut the vector into digits of seven bits, whose products in int8 are exact and quick."""
-    bits = 7 * np.arange(_DIGITS)[:, None]
-    unit = jnp.abs(vector).max() / 2.0 ** (7 * _DIGITS - 2) + 0 * vector.sum()  # NaN stays
-    whole = jnp.rint(divide(vector, unit)).astype(jnp.int64) >> bits
-    digits = jnp.where(bits == bits[-1], whole, whole & 127).astype(jnp.int8)
-    cuts, pattern = [*range(_LONGEST, len(vector), _LONGEST)], "kn,pn->kp" if axis else "kp,pn->kn"
-    terms = (
-        2.0 ** int(shift) * row
-        for parts in zip(jnp.split(digits, cuts, 1), jnp.split(matrix, cuts, axis), strict=True)
-        for shift, row in zip(
-            bits[:, 0], jnp.einsum(pattern, *parts, preferred_element_type=jnp.int32), strict=True
-        )
-    )
-    return unit * sum(terms, next(terms))
+    return jnp.asarray(jax.lax.map(dot, matrix, batch_size=-(-len(matrix) // _CPU_BLOCKS)))
 
 
 def _product(left: jax.Array, right: jax.Array) -> jax.Array:
@@ -128,12 +75,6 @@ def _dense(weights: jax.Array, matrix: jax.Array) -> jax.Array:
         return (weights[:, None] * matrix).sum(0)
     if matrix.dtype == weights.dtype:
         return _product(weights, matrix)
-    if _suits_digits(matrix, weights):
-        return _in_digits(0, matrix, weights)
-    return _combine_blocks(weights, matrix)
-
-
-def _combine_blocks(weights: jax.Array, matrix: jax.Array) -> jax.Array:
     first, *rest = (weights[rows] @ matrix[rows] for rows in _blocks(len(matrix)))
     return sum(rest, first)
 
@@ -142,9 +83,9 @@ def add_rows(
     weights: jax.Array,
     row: Callable[[jax.Array], jax.Array],
     width: int,
-    all_rows: tuple[float, Callable[[], jax.Array]] | None = None,
+    all_rows: Callable[[], jax.Array] | None = None,
 ) -> jax.Array:
-    """Sum the rows of non-zero weight, or beyond some share of them take `all_rows` at once."""
+    """Sum the rows of non-zero weight, or if those are most take `all_rows` at once."""
 
     def note(j: jax.Array, found: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         rows, count = found
@@ -166,21 +107,13 @@ def add_rows(
 
     if all_rows is None:
         return in_groups()
-    return control.cond(count > all_rows[0] * len(weights), all_rows[1], in_groups)
+    return control.cond(count > _DENSE_FROM * len(weights), all_rows, in_groups)
 
 
 @custom_vmap
 def _sparse(weights: jax.Array, matrix: jax.Array) -> jax.Array:
-    def all_rows() -> jax.Array:
-        if in_digits or matrix.dtype == weights.dtype:
-            return _dense(weights, matrix)
-        return (weights[:, None] * matrix).sum(0)  # which converts as it sums
-
-    in_digits = _suits_digits(matrix, weights)
-    if matrix.dtype.itemsize == 1 and not in_digits:  # one product would widen them all at once
-        return add_rows(weights, lambda j: matrix[j], matrix.shape[1])
-    share = _DIGITS_FROM if in_digits else _DENSE_FROM
-    return add_rows(weights, lambda j: matrix[j], matrix.shape[1], (share, all_rows))
+    all_rows = functools.partial(_dense, weights, matrix) if matrix.dtype == weights.dtype else None
+    return add_rows(weights, lambda j: matrix[j], matrix.shape[1], all_rows)
 
 
 @_sparse.def_vmap

@@ -32,6 +32,7 @@ class Genotypes:
     variants: pd.DataFrame  # with `frequency`, and a `problem` for those that are of no use
     counts: np.ndarray  # (variants, samples) int8 if the file has whole calls only, or float32
     samples: np.ndarray  # the places in the panel of those that have genotypes here
+    copies: np.ndarray  # of each variant among them: two for a diploid sample, and else one
     counts_minor = False
 
     def correlations(self, rows: np.ndarray) -> np.ndarray:
@@ -80,6 +81,8 @@ class Panel:
             self._kept, self.unfound = np.sort(found[found >= 0]), int((found < 0).sum())
         kept = everyone if self._kept is None else everyone.take(self._kept)
         self.sample_count, self.stored_count = len(kept), len(everyone)
+        self._male = kept.SEX.isin(["1", "M", "m"]).to_numpy(bool)
+        self._female = kept.SEX.isin(["2", "F", "f"]).to_numpy(bool)
         for part, own in zip(parts, lists, strict=True):
             part.sample_count = len(own)
             if not _ids(own).equals(_ids(kept)):
@@ -127,11 +130,12 @@ class Panel:
         """Read some of the variants listed, for all samples or those at increasing places."""
         single = ~variants.allele.str.contains(",", regex=False).to_numpy(bool)
         counts, used = self._counts(variants, single, samples)
-        ploidy = 2
-        if (code := self._haploid(variants, counts)) is not None:
+        ploidy, genome = 2, infer_genome(self.autosomes, self.chromosomes)
+        names = list(variants.chrom.unique())
+        if (code := self._haploid(genome, names, counts)) is not None:
             ploidy, counts = 1, counts / np.float32(2)
             if code == Y:
-                male = ~self.samples().SEX.isin(["2", "F", "f"]).to_numpy(bool)[used]
+                male = ~self._female[used]
                 counts, used = counts[:, male], used[male]
         gaps = np.flatnonzero(~(counts.min(1, initial=0) >= 0))
         if len(gaps) and len(gaps) == single.sum() and (typed := (counts[gaps] >= 0).any(0)).any():
@@ -151,21 +155,13 @@ class Panel:
                 CONSTANT: np.ptp(counts, 1) < 1e-5,
             }
         )
-        frequency = self._on_x(variants, counts, used, _row_means(counts) / ploidy)
-        described = {"row": np.arange(len(counts)), "frequency": frequency}
-        return Genotypes(variants.assign(**described, problem=problem), counts, used)
-
-    def _on_x(
-        self, variants: pd.DataFrame, counts: np.ndarray, used: np.ndarray, frequency: np.ndarray
-    ) -> np.ndarray:
-        """A male has one allele on X, so he counts half as much in its frequency as a female."""
-        genome = infer_genome(self.autosomes, self.chromosomes)
-        names = [name for name in variants.chrom.unique() if genome.is_haploid_in_males(name)]
-        if names and (male := self.samples().SEX.isin(["1", "M", "m"]).to_numpy(bool)[used]).any():
-            rows = variants.chrom.isin(names).to_numpy(bool)
-            copies = 2 * len(used) * frequency[rows] - counts[np.ix_(rows, male)].sum(1) / 2
-            frequency[rows] = copies / (2 * len(used) - male.sum())
-        return frequency
+        found, copies = _row_sums(counts), np.full(len(counts), ploidy * len(used))
+        if on_x := list(filter(genome.is_haploid_in_males, names)):
+            rows, male = variants.chrom.isin(on_x).to_numpy(bool), self._male[used]
+            found[rows] -= counts[np.ix_(rows, male)].sum(1) / 2  # his one allele is stored as two
+            copies[rows] -= male.sum()
+        described = {"row": np.arange(len(counts)), "frequency": found / copies}
+        return Genotypes(variants.assign(**described, problem=problem), counts, used, copies)
 
     def _counts(
         self, variants: pd.DataFrame, single: np.ndarray, samples: np.ndarray | None
@@ -189,10 +185,8 @@ class Panel:
             counts[rows] = own
         return counts, used
 
-    def _haploid(self, variants: pd.DataFrame, counts: np.ndarray) -> int | None:
+    def _haploid(self, genome: Genome, names: list[str], counts: np.ndarray) -> int | None:
         """Return Y or MT if all variants lie there. A number with heterozygotes is an autosome."""
-        names = variants.chrom.unique()
-        genome = infer_genome(self.autosomes, self.chromosomes)
         if len(names) != 1 or (code := genome.code(names[0])) not in (Y, MT):
             return None
         certain = self.autosomes or chromosome_code(names[0]) == code
@@ -216,13 +210,10 @@ def first_problem(problems: Mapping[str, np.ndarray]) -> Any:
     return pd.Index([*problems, ""]).array.take(which)
 
 
-def _row_means(counts: np.ndarray) -> np.ndarray:
-    """NumPy sums bytes quickly only as bytes, in which 63 counts cannot overflow."""
-    if counts.dtype != np.int8:
-        return np.asarray(counts.mean(1))
-    length = counts.shape[1] // 32
-    head, rest = counts[:, : 32 * length].reshape(len(counts), 32, length), counts[:, 32 * length :]
-    return np.asarray((np.einsum("pkn->pn", head).sum(1) + rest.sum(1)) / counts.shape[1])
+def _row_sums(counts: np.ndarray) -> np.ndarray:
+    """NumPy sums bytes soonest in the narrowest type that cannot overflow."""
+    narrow = np.min_scalar_type(-2 * counts.shape[1] - 1) if counts.dtype == np.int8 else None
+    return np.asarray(counts.sum(1, narrow), float)
 
 
 def _ids(samples: pd.DataFrame) -> pd.MultiIndex:

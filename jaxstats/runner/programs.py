@@ -61,18 +61,18 @@ class StoredKernel:
 def _options(leaves: list[Any]) -> dict[str, Any]:
     """On a CPU, LLVM's first level gives code as quick as its third, and sooner.
 
-    XLA's library of kernels is used only for narrow matrices, which it alone multiplies quickly.
+    XLA's library of kernels serves only products of narrow matrices, at which it is quickest.
     Its sums queue work for threads that other fits are using, which can take gigabytes.
     """
     if current_device().platform != "cpu":
         return {}
-    unoptimised = jax.config.values["jax_disable_most_optimizations"]
-    options: dict[str, Any] = {"xla_backend_optimization_level": 0 if unoptimised else 1}
-    types = [leaf.dtype for leaf in leaves if np.ndim(leaf) > 1]
-    if np.float32 not in types:
-        library = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT" if np.int8 in types else ""
-        options["xla_cpu_experimental_ynn_fusion_type"] = library
-    return options
+    narrow = any(np.ndim(leaf) > 1 and leaf.dtype in (np.int8, np.float32) for leaf in leaves)
+    return {
+        "xla_backend_optimization_level": int(
+            not jax.config.values["jax_disable_most_optimizations"]
+        ),
+        "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT" * narrow,
+    }
 
 
 def _type_of(leaf: Any) -> tuple[Any, bool]:

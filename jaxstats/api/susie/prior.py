@@ -14,7 +14,7 @@ from jaxstats.api.failures import FailedTraitWarning, check_status
 from jaxstats.api.labels import Labels, align, labels_of, listing
 from jaxstats.api.memory import require_memory
 from jaxstats.api.scope import everyday, on_threads
-from jaxstats.api.staging import pad
+from jaxstats.api.staging import pad, padded_samples
 from jaxstats.api.susie.driver import fit_locus
 from jaxstats.api.susie.fit import SusieFit
 from jaxstats.api.susie.locus import Locus
@@ -91,7 +91,8 @@ def learn_prior(
     tables = [_table(i, given, fits.get(i), names) for i, given in enumerate(annotations)]
     if len({table.shape[1] for table in tables}) > 1:
         raise ValueError("The loci have different numbers of annotations. Give all the same ones.")
-    width, L = max(map(len, tables)), max(len(fit.V) for fit in fits.values())
+    width = padded_samples(max(map(len, tables)), 256)
+    L = max(len(fit.V) for fit in fits.values())
     needed = 8 * len(loci) * width * (4 * L + 6 * tables[0].shape[1])
     require_memory(f"Learning from {len(loci):,} loci", needed, "Use fewer or shorter loci.")
     present = [np.ones(len(table), bool) for table in tables]

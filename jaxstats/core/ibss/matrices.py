@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jaxstats.core import control
 from jaxstats.core.compiling import kernel
 from jaxstats.core.numerics import divide, floats, record, require_shape, root_or_zero
-from jaxstats.core.products import add_rows, combine_rows, dot_rows, row_squares
+from jaxstats.core.products import add_rows, combine_rows, dot_rows
 
 _KEPT = 128
 
@@ -185,7 +185,7 @@ def with_matrix(vector: Any, matrix: Any) -> tuple[jax.Array, Any]:
 def measure_rows(variables: jax.Array, n: Any) -> tuple[jax.Array, jax.Array]:
     """Return the `level` and `inverse_norm` of a `Factored` matrix of n samples."""
     ones = jnp.ones(variables.shape[1], n.dtype)
-    sums, raw = dot_rows(variables, ones), row_squares(variables, ones)
+    sums, raw = dot_rows(variables, ones), dot_rows(variables, ones, 2)
     squares = raw - sums**2 / n
     varies = squares > 1000 * jnp.finfo(n.dtype).eps * raw
     return sums / jnp.sqrt(n), divide(1, root_or_zero(squares * varies))

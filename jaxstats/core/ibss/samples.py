@@ -12,7 +12,7 @@ from jaxstats.core.ibss.operators import Design, Gram, Spectral
 from jaxstats.core.ibss.statistics import Statistics
 from jaxstats.core.implicit import differentiate_as
 from jaxstats.core.numerics import center, divide, record, root, root_or_zero, static
-from jaxstats.core.products import dot_rows, row_squares
+from jaxstats.core.products import dot_rows
 
 
 @record
@@ -57,7 +57,7 @@ def prepare_samples(
     """
     rows, dtype = counted.sum(), offset.dtype
     basis, to_nuisance = _nuisance(covariates, intercept, counted)
-    raw, sums = row_squares(variables, counted), dot_rows(variables, counted)
+    raw, sums = dot_rows(variables, counted, 2), dot_rows(variables, counted)
     cubes = dot_rows(variables, counted, 3) if skewed else None
     coordinates = dot_rows(variables, basis)
     rounding = 1000 * jnp.finfo(dtype).eps * raw

@@ -131,7 +131,7 @@ def without_rare(genotypes: Genotypes, mac: float, maf: float) -> Genotypes:
     """Mark the variants whose minor allele is below a count or a frequency."""
     variants = genotypes.variants
     minor = 0.5 - np.abs(variants.frequency.to_numpy(float) - 0.5) + _ROUNDING
-    few, rare = 2 * minor * len(genotypes.samples) < mac, minor < maf
+    few, rare = minor * genotypes.copies < mac, minor < maf
     if not (few | rare).any():
         return genotypes
     found = {

@@ -26,7 +26,8 @@ def with_stand_ins(locus: Harmonised) -> tuple[Harmonised, list[str]]:
     variants = pd.concat([locus.variants, added], ignore_index=True)
     names = variant_names(variants.assign(allele=variants.effect_allele))
     rest = dropped.drop(added.index).reset_index(drop=True)
-    ld = MatchedLD(Genotypes(variants, counts, np.arange(counts.shape[1])), np.arange(len(counts)))
+    extended = Genotypes(variants, counts, np.arange(counts.shape[1]), np.zeros(len(counts)))
+    ld = MatchedLD(extended, np.arange(len(counts)))
     return Harmonised(variants.assign(variant_id=names), rest, ld), list(names[len(z) :])
 
 

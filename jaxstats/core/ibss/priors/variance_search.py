@@ -63,7 +63,7 @@ def best_prior_variance(
     ceiling = jnp.maximum(own.max(), 0)
     weights = weights / weights.sum()
     evaluate = (_unequal_norms if d.ndim else _equal_norms)(z2, own, d, weights)
-    upper_start = _best_on_grid(evaluate, ceiling) if d.ndim else ceiling
+    upper_start = _best_on_grid(z2, d, weights, ceiling) if d.ndim else ceiling
     zero = jnp.zeros_like(ceiling)
 
     def begin(stage: jax.Array, best: jax.Array) -> _Climb:
@@ -154,8 +154,12 @@ def _unequal_norms(
     return evaluate
 
 
-def _best_on_grid(evaluate: Callable[[jax.Array], _Point], ceiling: jax.Array) -> jax.Array:
-    """Columns on different scales can each add a mode, so look across all scales first."""
+def _best_on_grid(z2: jax.Array, d: jax.Array, weights: jax.Array, ceiling: jax.Array) -> jax.Array:
+    """Columns on different scales can each add a mode, so look across all scales first.
+
+    That is most of the search's work, and single precision is enough to choose where to start.
+    """
     grid = jnp.expm1(jnp.log1p(ceiling) * jnp.arange(1, _GRID + 1, dtype=ceiling.dtype) / _GRID)
-    lbf = jax.lax.map(lambda t: evaluate(t).lbf, grid)
+    z2, d, weights, points = (each.astype(jnp.float32) for each in (z2, d, weights, grid))
+    lbf = jax.lax.map(lambda t: _unequal_norms(z2, z2, d, weights)(t).lbf, points)
     return jnp.minimum(grid[jnp.argmax(lbf)], ceiling)
