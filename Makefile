@@ -39,8 +39,7 @@ lowest: install
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/lowest
 	$(BIN)/uv pip install --quiet --python .venv/lowest --resolution lowest-direct --editable . \
 		--requirements pyproject.toml $(EXTRAS)
-	$(BIN)/uv pip install --quiet --python .venv/lowest \
-		bed-reader chex flatbuffers hatchling hypothesis import-linter mypy pandas-stubs pytest pytest-xdist scikit-learn
+	$(BIN)/uv pip install --quiet --python .venv/lowest --editable ".[dev]"
 	.venv/lowest/bin/pytest $(PARALLEL)
 
 # On a machine with a GPU: compare its results with the CPU's, and time it.

@@ -19,6 +19,8 @@ from jaxstats.pipelines.colocalising.run import colocalise
 from tests.gwas_files import table
 from tests.test_coloc import H, enumerated
 
+pytestmark = pytest.mark.end_to_end
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 DEFAULTS = Settings(1e-4, 1e-4, 5e-6, 0.5)
 ALLELES = ["effect_allele", "other_allele"]

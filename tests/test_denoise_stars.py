@@ -8,6 +8,8 @@ from typer.testing import CliRunner
 
 from jaxstats.cli.main import app
 
+pytestmark = pytest.mark.end_to_end
+
 STARS, CADENCES = 40, 600
 ROWS = np.arange(CADENCES)
 TRANSIT = abs(ROWS - 400) < 10

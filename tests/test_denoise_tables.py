@@ -14,6 +14,8 @@ from jaxstats import half_sibling
 from jaxstats.cli.main import app
 from jaxstats.io.tables import read_table, write_table
 
+pytestmark = pytest.mark.end_to_end
+
 NAMES = list("abcdefghij")
 
 

@@ -10,6 +10,8 @@ import jaxstats
 from tests import oracles
 from tests.test_susie_panels import PANEL, ROOT, STUDY, N, P, R, loci
 
+pytestmark = pytest.mark.end_to_end
+
 
 def write_genotypes(folder, counts):
     n, p = counts.shape

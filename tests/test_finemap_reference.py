@@ -7,6 +7,8 @@ import pytest
 import jaxstats
 from tests import gwas_files
 
+pytestmark = pytest.mark.end_to_end
+
 TRAIT1, ALT = "gwas.trait1.glm.linear", {"ld": "p1_alt.ld"}
 VARS = "p2_ref.unphased.vcor1.vars"
 REFERENCES = [

@@ -14,6 +14,8 @@ from jaxstats.pipelines.finemapping.joint import JointRun, learn_mixture
 from jaxstats.pipelines.finemapping.joint_inputs import split_inputs
 from jaxstats.pipelines.finemapping.loci import Refusal
 
+pytestmark = pytest.mark.end_to_end
+
 FOLDER = Path(__file__).parents[1] / "examples/joint"
 NORTH, SOUTH, LDL, HDL = (FOLDER / f"{name}.tsv" for name in ("north", "south", "ldl", "hdl"))
 PANELS = [FOLDER / "north.bed", FOLDER / "south.bed"]

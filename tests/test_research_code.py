@@ -109,6 +109,17 @@ def test_many_numbers_of_samples_share_a_program(rng):
     assert compiling._program.cache_info().misses - before <= 2
 
 
+def test_diagnostics_of_many_sizes_share_a_program_that_padding_does_not_change(x64):
+    X, y = oracles.locus(0, 256, 60)
+    z, R = oracles.z_scores(X, y), np.corrcoef(X[:100].T)
+    before = compiling._program.cache_info().misses
+    for p in range(35, 61, 5):
+        found = jaxstats.kriging_rss(z[:p], R[:p, :p], 256)
+    assert compiling._program.cache_info().misses - before <= 1
+    for name, unpadded in vars(core.kriging_rss(z, R, 256)).items():
+        np.testing.assert_allclose(getattr(found, name), unpadded, rtol=1e-4, atol=1e-5)
+
+
 def test_old_programs_are_let_go():
     double = compiling.kernel()(lambda x: 2 * x)
     backend = jax.devices()[0].client

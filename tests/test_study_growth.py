@@ -19,6 +19,8 @@ from jaxstats.study.declaration import study_from_table
 from jaxstats.study.fingerprint import digest
 from jaxstats.study.replicates import Replicates
 
+pytestmark = pytest.mark.end_to_end
+
 REGRESSION = {"kind": "regression", "n": 40, "effects": [1, 0], "noise_sd": 2}
 REGRESSION |= {"structure": "ar1", "rho": 0.5}
 
