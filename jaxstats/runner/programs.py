@@ -4,6 +4,7 @@ A program is machine code, so it is read only from a folder that nobody else can
 """
 
 import contextlib
+import ctypes
 import functools
 import hashlib
 import inspect
@@ -55,6 +56,7 @@ class StoredKernel:
                 self._programs[key] = _fetch(
                     described, lambda: self._jitted.lower(*args, **kwargs).compile(_options(leaves))
                 )
+                _release_memory()
         return self._programs[key](*given, **named)
 
 
@@ -73,6 +75,12 @@ def _options(leaves: list[Any]) -> dict[str, Any]:
         ),
         "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT" * narrow,
     }
+
+
+def _release_memory() -> None:
+    """The compiler's freed memory is so scattered that glibc keeps it, and a process would grow."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _type_of(leaf: Any) -> tuple[Any, bool]:
