@@ -52,13 +52,14 @@ def test_no_product_widens_the_whole_matrix(power):
     assert compiled.memory_analysis().temp_size_in_bytes < matrix.size
 
 
-@pytest.mark.parametrize("dtype", [np.int8, np.uint8, bool])
-def test_rows_of_any_bytes_combine_without_a_wide_copy(rng, dtype):
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, bool, np.float32])
+def test_narrow_rows_combine_without_a_wide_copy(rng, dtype, sparse):
     matrix, weights = rng.integers(2, size=(4096, 1024)).astype(dtype), rng.normal(size=4096)
-    product = jax.jit(lambda weights, matrix: combine_rows(weights, matrix, sparse=True))
+    product = jax.jit(lambda weights, matrix: combine_rows(weights, matrix, sparse))
     compiled = product.lower(weights, matrix).compile(_options([matrix]))
     np.testing.assert_allclose(compiled(weights, matrix), weights @ matrix, atol=1e-10)
-    assert compiled.memory_analysis().temp_size_in_bytes < 4 * matrix.size
+    assert compiled.memory_analysis().temp_size_in_bytes < matrix.size
 
 
 @pytest.mark.end_to_end

@@ -75,8 +75,17 @@ def _dense(weights: jax.Array, matrix: jax.Array) -> jax.Array:
         return (weights[:, None] * matrix).sum(0)
     if matrix.dtype == weights.dtype:
         return _product(weights, matrix)
-    first, *rest = (weights[rows] @ matrix[rows] for rows in _blocks(len(matrix)))
-    return sum(rest, first)
+
+    def in_blocks(weights: jax.Array, matrix: jax.Array) -> jax.Array:
+        first, *rest = (weights[rows] @ matrix[rows] for rows in _blocks(len(matrix)))
+        return sum(rest, first)
+
+    def on_cpu(weights: jax.Array, matrix: jax.Array) -> jax.Array:
+        every = jnp.arange(len(weights) + _GROUP, dtype=jnp.uint32)
+        return _add_listed(weights, lambda j: matrix[j], matrix.shape[1], every, len(weights))
+
+    found: jax.Array = jax.lax.platform_dependent(weights, matrix, cpu=on_cpu, default=in_blocks)
+    return found
 
 
 def add_rows(
@@ -95,19 +104,29 @@ def add_rows(
     empty = jnp.zeros(len(weights) + _GROUP, jnp.uint32), jnp.uint32(0)
     rows, count = control.fori_loop(jnp.uint32(0), jnp.uint32(len(weights)), note, empty)
 
+    listed = functools.partial(_add_listed, weights, row, width, rows, count)
+    if all_rows is None:
+        return listed()
+    return control.cond(count > _DENSE_FROM * len(weights), all_rows, listed)
+
+
+def _add_listed(
+    weights: jax.Array,
+    row: Callable[[jax.Array], jax.Array],
+    width: int,
+    rows: jax.Array,
+    count: jax.Array | int,
+) -> jax.Array:
+    """Sum the first `count` of some rows, a group at a time."""
+
     def add_group(group: jax.Array, total: jax.Array) -> jax.Array:
         for offset in range(_GROUP):
-            place = group * _GROUP + offset
+            place = jnp.uint32(group) * _GROUP + offset
             total += jnp.where(place < count, weights[rows[place]], 0) * row(rows[place])
         return total
 
-    def in_groups() -> jax.Array:
-        zeros = jnp.zeros(width, weights.dtype)
-        return control.fori_loop(jnp.uint32(0), (count + _GROUP - 1) // _GROUP, add_group, zeros)
-
-    if all_rows is None:
-        return in_groups()
-    return control.cond(count > _DENSE_FROM * len(weights), all_rows, in_groups)
+    zeros = jnp.zeros(width, weights.dtype)
+    return control.fori_loop(0 * count, (count + _GROUP - 1) // _GROUP, add_group, zeros)
 
 
 @custom_vmap
