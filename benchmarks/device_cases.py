@@ -106,8 +106,8 @@ def _single_fits(
     wide[:, 10_000:] = wide[rng.permutation(5000), 10_000:]
     trait = loci.outcomes(rng, wide[:, :10_000], 1)[:, 0]
     yield Case("`susie`, 5,000 × 50,000 in int8", _pip(jaxstats.susie, wide, trait))
-    steps = np.repeat([0, 1, 0.3, 1.5], 2500) + rng.normal(size=10_000)
-    yield Case("`susie_trendfilter`, 10,000 points", _pip(jaxstats.susie_trendfilter, steps))
+    steps = np.repeat([0, 1, 0.3, 1.5], 25_000) + rng.normal(size=100_000)
+    yield Case("`susie_trendfilter`, 100,000 points", _pip(jaxstats.susie_trendfilter, steps))
     three, five = suite_joint.ancestries(3, 1000), suite_joint.traits(5, 1000)
     yield Case("`susie_ancestries`, 3 × 1,000", _pip(jaxstats.susie_ancestries, *three))
     yield Case("`susie_traits`, 5 × 1,000", _pip(jaxstats.susie_traits, *five))

@@ -18,7 +18,7 @@ def run() -> Iterator[Row]:
     for p in (1000, 10_000):
         yield from _summaries(rng, p)
     yield from _outcomes(rng)
-    for n in (1000, 10_000, 100_000):
+    for n in (1000, 10_000, 100_000, 1_000_000):
         y = np.repeat([0, 1, 0.3, 1.5], n // 4) + rng.normal(size=n)
         peers = {}
         if n < 10**5:

@@ -72,8 +72,14 @@ def test_change_points_match_susier_before_its_purity_filter(reference):
     np.testing.assert_allclose(fit.pip, expected["pip"], atol=1e-4)
     theirs = {tuple(np.flatnonzero(row)) for row in expected["cs_unfiltered"]}
     assert {tuple(s.variables) for s in fit.sets} == theirs
-    for name in ("coef", "V", "sigma2", "intercept", "elbo"):
+    for name in ("coef", "sigma2", "intercept", "elbo"):
         assert_close(getattr(fit, name), expected[name])
+    # The effects come in another order, so each is known by its likeliest point.
+    ours, theirs = (
+        V @ (alpha == alpha.max(1, keepdims=True))
+        for V, alpha in ((fit.V, fit.alpha), (expected["V"], expected["alpha"]))
+    )
+    assert_close(ours, theirs)
 
 
 def assert_close(ours, theirs):

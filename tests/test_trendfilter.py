@@ -18,6 +18,8 @@ def test_the_fit_is_that_of_the_steps_written_out(seed, n):
     y = 7 + np.sort(rng.integers(0, 3, n)) * rng.uniform(1, 3) + rng.normal(size=n)
     fixed = {"estimate_residual_variance": False, "residual_variance": 1, "max_iter": 2000}
     X = -np.triu(np.ones((n, n)))
+    # By default they start apart, and may end at different optima.
+    fixed["model_init"] = jaxstats.susie(X, y, standardize=False, L=1, **fixed)
     fit, plain = (
         jaxstats.susie_trendfilter(y, **fixed),
         jaxstats.susie(X, y, standardize=False, **fixed),
@@ -38,6 +40,22 @@ def test_a_long_series_needs_no_square_matrix(rng):
     found = members(jaxstats.susie_trendfilter(y, L=3))
     assert len(found) == 2
     assert all(min(s) <= at <= max(s) < at + 200 for at, s in zip(changes, found, strict=True))
+
+
+@pytest.mark.parametrize("noise", [0.1, 1e-2, 1e-4, 1e-7, 0])
+@pytest.mark.parametrize("levels", [[0, 2, 1], [3, 0, 1, 5, 2, 3, 0]])
+def test_clean_steps_get_one_set_each_in_few_sweeps(rng, levels, noise):
+    y = np.repeat(levels, 30) + noise * rng.normal(size=30 * len(levels))
+    fit = jaxstats.susie_trendfilter(y, max_iter=30)
+    assert members(fit) == [(at,) for at in range(29, len(y) - 1, 30)]
+    np.testing.assert_allclose(fit.coef[29:-1:30], np.diff(levels), atol=noise + 1e-4)
+
+
+def test_no_change_is_put_where_its_prior_weight_is_zero(rng):
+    y = np.repeat([0, 3.0], 30) + rng.normal(size=60)
+    fit = jaxstats.susie_trendfilter(y, prior_weights=np.arange(60) != 29)
+    assert fit.pip[29] == fit.coef[29] == 0
+    assert fit.pip[25:34].sum() > 0.9
 
 
 def test_labels_many_series_and_repeated_values():

@@ -10,16 +10,16 @@ from jax.typing import ArrayLike
 
 from jaxstats.core.compiling import kernel
 from jaxstats.core.failed_fits import guard_derivatives
+from jaxstats.core.ibss.choices import choose_places
 from jaxstats.core.ibss.fit import fit_model
 from jaxstats.core.ibss.kernels import Fitted
 from jaxstats.core.ibss.models import takes_options
 from jaxstats.core.ibss.options import SusieKeywords, SusieOptions, WarmStart, parse_options
 from jaxstats.core.ibss.result import SusieResult
+from jaxstats.core.ibss.segmentation import clear_changes
 from jaxstats.core.ibss.sets import Candidate
 from jaxstats.core.ibss.statistics import Statistics
 from jaxstats.core.numerics import center, divide, floats, record, require_shape, root, root_or_zero
-
-_QUARTILE = 0.6745  # of the standard normal
 
 
 @record
@@ -96,16 +96,28 @@ def _susie_trendfilter(y: Any, options: SusieOptions) -> SusieResult:
 
 @kernel()
 def fit_trend(y: jax.Array, counted: jax.Array, options: SusieOptions) -> Fitted:
-    """Fit a series. Large changes inflate var(y), so a first fit takes σ² from the differences."""
+    """Fit a series, by default from its clear changes."""
     data = _statistics(y, counted, options.standardize)
-    if options.model_init is None and options.estimate_residual_variance and not options.nig:
-        fixed = dataclasses.replace(
-            options, estimate_residual_variance=False, residual_variance=_noise(y, counted)
-        )
-        first = fit_model(*jax.lax.stop_gradient((data, fixed)))
-        earlier = WarmStart(*(getattr(first, name) for name in WarmStart._fields))
-        options = dataclasses.replace(options, model_init=earlier)
+    if options.model_init is None:
+        start = _start(*jax.lax.stop_gradient((y, counted, data, options)))
+        options = dataclasses.replace(options, model_init=start)
     return Fitted(fit_model(data, options))
+
+
+def _start(y: jax.Array, counted: jax.Array, data: Statistics, options: SusieOptions) -> WarmStart:
+    """Changes not yet found would inflate σ², so a first fit takes it from the differences."""
+    allowed = data.varies & (choose_places(data, options).weights > 0)
+    start = clear_changes(y, counted, allowed, options.effects(len(y)))
+    start = start._replace(sigma2=jnp.maximum(start.sigma2, data.least_noise * data.y_variance))
+    if options.nig:
+        return start
+    if not options.estimate_residual_variance:
+        return start._replace(sigma2=data.y_variance)
+    fixed = dataclasses.replace(
+        options, estimate_residual_variance=False, residual_variance=start.sigma2, model_init=start
+    )
+    first = fit_model(data, fixed)
+    return WarmStart(*(getattr(first, name) for name in WarmStart._fields))
 
 
 def _statistics(y: jax.Array, counted: jax.Array, standardize: bool) -> Statistics:
@@ -127,11 +139,3 @@ def _statistics(y: jax.Array, counted: jax.Array, standardize: bool) -> Statisti
         x_nuisance=-before[None] / n,
         y_nuisance=mean[None],
     )
-
-
-def _noise(y: jax.Array, counted: jax.Array) -> jax.Array:
-    """Estimate σ² by the median difference, or by the mean square where most points repeat."""
-    real, jumps = counted[1:] > 0, jnp.abs(jnp.diff(y))
-    ranked, count = jnp.sort(jnp.where(real, jumps, jnp.inf)), real.sum()
-    median = (ranked[(count - 1) // 2] + ranked[count // 2]) / 2
-    return jnp.where(median > 0, (median / _QUARTILE) ** 2, (jumps**2).mean(where=real)) / 2
