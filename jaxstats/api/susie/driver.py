@@ -27,8 +27,8 @@ from jaxstats.runner.blas import blas_threads
 _MOST_EFFECTS, _IN_USE = 80, 3  # an effect is in use if its log Bayes factor is above that
 _MOST_SPOILERS = 5
 _STACKED = (
-    "the effects pile up on a few variables and cancel each other, so the statistics contradict "
-    "the LD. Use LD that is closer to the study's"
+    "the effects pile up on a few variables and cancel each other. With summary statistics, use "
+    "LD that is closer to the study's; with an outcome that has almost no noise, pass a small L"
 )
 _REMEDIES = {Status.LD_MISMATCH: " To fit regardless, pass check_ld=False."}
 
