@@ -82,6 +82,7 @@ def _dense(weights: jax.Array, matrix: jax.Array) -> jax.Array:
 
     def on_cpu(weights: jax.Array, matrix: jax.Array) -> jax.Array:
         every = jnp.arange(len(weights) + _GROUP, dtype=jnp.uint32)
+        weights, matrix = jnp.asarray(weights), jnp.asarray(matrix)
         return _add_listed(weights, lambda j: matrix[j], matrix.shape[1], every, len(weights))
 
     found: jax.Array = jax.lax.platform_dependent(weights, matrix, cpu=on_cpu, default=in_blocks)
